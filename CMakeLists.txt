@@ -1,0 +1,42 @@
+cmake_minimum_required(VERSION 3.25)
+project(ttfuse VERSION 0.1.0 DESCRIPTION "Fused Tensor-Train linear layers" LANGUAGES C CXX)
+
+include(CheckLanguage)
+check_language(CUDA)
+set(has_nvcc OFF)
+if(CMAKE_CUDA_COMPILER)
+  set(has_nvcc ON)
+endif()
+option(TTFUSE_CUDA "Build the GPU kernels" ${has_nvcc})
+option(TTFUSE_TESTS "Build the tests" OFF)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${CMAKE_BINARY_DIR}/bin")
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY "${CMAKE_BINARY_DIR}/lib")
+
+include(cmake/Dependencies.cmake)
+add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:-Wall;-Wextra>")
+
+add_library(ttfuse SHARED)
+add_library(ttfuse::ttfuse ALIAS ttfuse)
+target_compile_features(ttfuse PUBLIC cxx_std_20)
+target_include_directories(ttfuse PUBLIC include PRIVATE src)
+target_link_libraries(ttfuse PRIVATE fmt::fmt-header-only hwy::hwy)
+# Keeps the static CUDA runtime private, beside whichever one the host program has.
+target_link_options(ttfuse PRIVATE LINKER:--exclude-libs,ALL)
+
+foreach(part tt plan cpu cuda runtime)
+  add_subdirectory(src/${part})
+endforeach()
+
+if(TTFUSE_TESTS)
+  enable_testing()
+  add_subdirectory(tests/cpp)
+endif()

@@ -1,0 +1,51 @@
+# Each library is found if installed, and otherwise downloaded at a pinned release: prebuilt from conda-forge where
+# micromamba is at hand, or as source.
+include(FetchContent)
+
+set(TTFUSE_DEPS_DIR "${CMAKE_BINARY_DIR}/deps" CACHE PATH "Where micromamba puts the libraries")
+find_program(TTFUSE_MICROMAMBA micromamba)
+
+function(ttfuse_dependency name version conda_package archive)
+  find_package(${name} ${version} CONFIG QUIET GLOBAL PATHS "${TTFUSE_DEPS_DIR}")
+  if(${name}_FOUND)
+    return()
+  endif()
+  if(TTFUSE_MICROMAMBA AND conda_package)
+    file(MAKE_DIRECTORY "${TTFUSE_DEPS_DIR}/conda-meta")
+    execute_process(
+      COMMAND "${TTFUSE_MICROMAMBA}" install --yes --quiet --no-deps --prefix "${TTFUSE_DEPS_DIR}"
+              --override-channels --channel conda-forge ${conda_package}
+      COMMAND_ERROR_IS_FATAL ANY)
+    find_package(${name} ${version} CONFIG REQUIRED GLOBAL PATHS "${TTFUSE_DEPS_DIR}")
+    return()
+  endif()
+  FetchContent_Declare(${name} URL "https://github.com/${archive}.tar.gz" SYSTEM ${ARGN})
+  FetchContent_MakeAvailable(${name})
+endfunction()
+
+set(HWY_ENABLE_CONTRIB OFF CACHE BOOL "")
+set(HWY_ENABLE_EXAMPLES OFF CACHE BOOL "")
+set(HWY_ENABLE_INSTALL OFF CACHE BOOL "")
+set(HWY_ENABLE_TESTS OFF CACHE BOOL "")
+set(INSTALL_GTEST OFF CACHE BOOL "")
+
+ttfuse_dependency(hwy 1.4 libhwy=1.4.0 google/highway/archive/refs/tags/1.4.0)
+if(NOT TARGET hwy::hwy)
+  add_library(hwy::hwy ALIAS hwy)
+endif()
+ttfuse_dependency(fmt 12 fmt=12.2.0 fmtlib/fmt/archive/refs/tags/12.2.0)
+ttfuse_dependency(nlohmann_json 3.11 nlohmann_json=3.12.0 nlohmann/json/archive/refs/tags/v3.12.0)
+ttfuse_dependency(CLI11 2.4 cli11=2.7.2 CLIUtils/CLI11/archive/refs/tags/v2.7.2)
+if(TTFUSE_TESTS)
+  # conda-forge's GoogleTest needs a newer C++ runtime than most systems have.
+  ttfuse_dependency(GTest 1.12 "" google/googletest/archive/refs/tags/v1.18.0)
+endif()
+if(TTFUSE_CUDA)
+  # Only its headers are used, and its own build would take minutes to configure.
+  ttfuse_dependency(NvidiaCutlass 4.3 cutlass=4.3.5 NVIDIA/cutlass/archive/refs/tags/v4.3.5 SOURCE_SUBDIR include)
+  if(NOT TARGET nvidia::cutlass::cutlass)
+    FetchContent_GetProperties(NvidiaCutlass SOURCE_DIR cutlass_source)
+    add_library(nvidia::cutlass::cutlass INTERFACE IMPORTED)
+    target_include_directories(nvidia::cutlass::cutlass INTERFACE "${cutlass_source}/include")
+  endif()
+endif()

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "ttfuse/call.hpp"
+#include "ttfuse/plan.hpp"
+#include "ttfuse/weights.hpp"
+
+namespace ttfuse {
+
+struct Options {
+  Device device = Device::cpu();
+  /// The type of x and y. By default the cores' type, or f32 for f64 cores.
+  std::optional<DType> dtype = {};
+  /// A limit on cores, bias and packs together; the cores and bias are kept whatever it is.
+  /// By default max(4 x cores, dense / 8, 1 MiB).
+  std::optional<size_t> max_resident_bytes = {};
+};
+
+/// All that is known of a layer without its values.
+struct LayerSpec {
+  Shape shape;
+  DType core_dtype = DType::f32;
+  bool has_bias = false;
+  std::vector<int64_t> ranks = {};  ///< Declared ranks.
+};
+
+/// Plans and runs the layers of one spec, in memory that the caller owns. This is for frameworks with allocators of
+/// their own; other programs use Layer. Every method is safe from many threads.
+///
+/// The resident bytes start with the contiguous cores and then the bias, each at the next multiple of
+/// kResidentAlignment. That part is the same on every device and in every release. The packs follow it.
+class Engine {
+ public:
+  static constexpr size_t kResidentAlignment = 256;
+
+  Engine(LayerSpec spec, const Options& options);
+
+  /// Its core_dtype is how the cores are held: the type of x, or f32 where the two differ. The bias has the type of x.
+  [[nodiscard]] const LayerSpec& spec() const;
+  [[nodiscard]] DType dtype() const;
+  [[nodiscard]] Device device() const;
+  [[nodiscard]] size_t resident_bytes() const;
+  /// Engines with equal ids read each other's resident bytes.
+  [[nodiscard]] uint64_t id() const;
+
+  /// Where the cores and bias lie in `resident`.
+  [[nodiscard]] Weights weights_in(const void* resident) const;
+  /// Fills the packs from the cores already in `resident`, which is aligned to kWorkspaceAlignment.
+  void pack(void* resident, Stream stream = nullptr, int threads = 0) const;
+
+  /// The fastest plan, by the cost model, that needs no more than `max_workspace_bytes`.
+  [[nodiscard]] Plan plan(int64_t tokens, int64_t rank = kFullRank, size_t max_workspace_bytes = kAnyWorkspace) const;
+  /// Every such plan, fastest first.
+  [[nodiscard]] std::vector<Plan> plans(int64_t tokens, int64_t rank = kFullRank,
+                                        size_t max_workspace_bytes = kAnyWorkspace) const;
+
+  /// Does not allocate or synchronise.
+  void run(const Plan& plan, const void* resident, const Call& call) const;
+  /// Runs on borrowed cores, read afresh on every call. For engines made with max_resident_bytes = 0.
+  void run(const Plan& plan, const Weights& weights, const Call& call) const;
+
+ private:
+  struct State;
+  std::shared_ptr<const State> state_;
+};
+
+}  // namespace ttfuse

@@ -1,0 +1,94 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace ttfuse {
+
+enum class Tactic {
+  kron,     ///< Two chained GEMMs for each rank term, for many tokens.
+  decode,   ///< The same sum, split over output patches and terms, for few tokens.
+  lowrank,  ///< A cut with all the input on one side: tokens are the rows of both GEMMs.
+  chain,    ///< Reads the cores in place, so it needs no pack and no workspace.
+  rebuild,  ///< Forms W for this call only, then runs a dense GEMM.
+  gemms,    ///< Two library GEMMs through workspace.
+};
+
+/// Which half of the train meets x first.
+enum class Side { left, right };
+
+/// A train cut at one bond, as `Y' = sum_r F_r X' S_r^T`. F_r (m x k) is the half that meets x first and S_r (n x j)
+/// the other. With the left half first, X' (k x j) and Y' (m x n) are a token's x and y as row-major matrices; with
+/// the right half first they are the transposes.
+struct Factoring {
+  int cut;  ///< Cores in the left half. 0 leaves a single 1 there.
+  Side first;
+  int64_t terms;  ///< The active bond at the cut.
+  int64_t m, k, j, n;
+
+  [[nodiscard]] double multiply_adds() const { return static_cast<double>(terms * m * j) * static_cast<double>(k + n); }
+  bool operator==(const Factoring&) const = default;
+};
+
+/// The merged halves of one cut at one rank, arranged for a device's kernels.
+struct PackLayout {
+  enum class Format {
+    terms,    ///< A pair of tiled factors for each term.
+    lowrank,  ///< For m = j = 1: one tiled pair, terms x k and n x terms.
+    plain,    ///< Row-major, for library GEMMs.
+  };
+  Format format;
+  Factoring factors;
+  int64_t rank;
+  int64_t padded_m, padded_k, padded_j, padded_n;
+  size_t bytes;
+
+  bool operator==(const PackLayout&) const = default;
+};
+
+/// How a kernel divides its work. A tactic leaves the fields that it has no use for at 0.
+struct Tiling {
+  int tokens = 0;     ///< Tokens that share one pass over the factors.
+  int m = 0;          ///< Output patch, along F's rows.
+  int n = 0;          ///< Output patch, along S's rows.
+  int j = 0;          ///< Columns of the intermediate held in registers.
+  int slab = 0;       ///< Columns of x held in fast memory.
+  int stages = 0;     ///< Terms held in fast memory.
+  int x_buffers = 0;  ///< 2 loads the next tokens during the current ones.
+  int warps = 0;      ///< Warps a block.
+  int split = 0;      ///< Blocks of a cluster that share out the terms.
+  int lanes = 0;      ///< Blocks or threads that share out the tokens.
+
+  bool operator==(const Tiling&) const = default;
+};
+
+/// One way to run a layer on a number of tokens at a rank.
+struct Plan {
+  Tactic tactic;
+  int64_t tokens;
+  int64_t rank;
+  Factoring factors;
+  Tiling tiling = {};
+  /// Absent if the tactic reads the cores.
+  std::optional<PackLayout> pack = {};
+  /// Where the pack lies in the resident bytes. Absent if it is merged into the workspace on every call.
+  std::optional<size_t> pack_offset = {};
+  double flops = 0;  ///< Useful arithmetic, without padding.
+  double predicted_us = 0;
+  size_t workspace_bytes = 0;
+  size_t resident_bytes = 0;  ///< Of the whole prepared layer.
+  size_t smem_bytes = 0;      ///< Shared memory a block, as launched.
+  uint64_t layer_id = 0;      ///< Ties the plan to the layers that it is valid for.
+};
+
+std::string_view to_string(Tactic tactic);
+std::string_view to_string(Side side);
+/// The fields that are set, such as "tokens=2 m=64 n=64".
+std::string to_string(const Tiling& tiling);
+/// A few lines for people to read.
+std::string to_string(const Plan& plan);
+
+}  // namespace ttfuse

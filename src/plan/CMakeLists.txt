@@ -1,0 +1,1 @@
+target_sources(ttfuse PRIVATE describe.cpp planner.cpp)

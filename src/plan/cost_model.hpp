@@ -1,0 +1,42 @@
+#pragma once
+
+#include <functional>
+
+#include "ttfuse/plan.hpp"
+#include "ttfuse/shape.hpp"
+#include "ttfuse/types.hpp"
+
+namespace ttfuse {
+
+/// Pass std::ref(lambda): std::function never allocates for that, and planning may happen inside a run.
+template <class T>
+using Visitor = std::function<void(const T&)>;
+
+/// What is to be run.
+struct Problem {
+  const Shape& shape;
+  DType dtype;
+  int64_t rank;
+  int64_t tokens;
+};
+
+/// What one kind of device can do, and how fast. It lists ways to run a cut; the planner chooses among them.
+/// A model sets a plan's tactic, factors, tiling, flops, predicted_us, smem_bytes and the tactic's own workspace_bytes.
+class CostModel {
+ public:
+  virtual ~CostModel() = default;
+
+  /// Names the pack formats. It changes whenever the bytes of a given PackLayout would.
+  [[nodiscard]] virtual uint64_t format_id() const = 0;
+  /// The ways to pack a cut. They do not depend on the tokens.
+  virtual void for_each_pack(const Problem& problem, const Factoring& factors, Visitor<PackLayout> visit) const = 0;
+  /// The ways to run the first `factors.terms` terms of a pack.
+  virtual void for_each_packed_plan(const Problem& problem, const Factoring& factors, const PackLayout& pack,
+                                    Visitor<Plan> visit) const = 0;
+  /// The ways to run a cut from the cores. Over all cuts, every layer has one that needs no workspace.
+  virtual void for_each_unpacked_plan(const Problem& problem, const Factoring& factors, Visitor<Plan> visit) const = 0;
+  /// The time to merge and pack on a call.
+  [[nodiscard]] virtual double pack_us(const Problem& problem, const PackLayout& pack) const = 0;
+};
+
+}  // namespace ttfuse

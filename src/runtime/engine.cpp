@@ -1,0 +1,209 @@
+#include "ttfuse/engine.hpp"
+
+#include "plan/planner.hpp"
+#include "runtime/backends.hpp"
+#include "runtime/plan_cache.hpp"
+#include "tt/check.hpp"
+#include "tt/integer.hpp"
+
+namespace ttfuse {
+namespace {
+
+constexpr int64_t kMaxTokens = std::numeric_limits<int32_t>::max();
+
+size_t default_resident_limit(const LayerSpec& spec, DType dtype) {
+  const size_t cores = spec.shape.parameters() * size_of(spec.core_dtype);
+  const size_t dense = spec.shape.in_features() * spec.shape.out_features() * size_of(dtype);
+  return std::max({4 * cores, dense / 8, size_t{1} << 20});
+}
+
+/// FNV-1a over whole values. Unlike std::hash, it is the same in every build.
+void mix(uint64_t& hash, auto... values) { ((hash = (hash ^ static_cast<uint64_t>(values)) * 0x100000001b3), ...); }
+
+bool is_aligned(const void* pointer, size_t alignment) { return reinterpret_cast<uintptr_t>(pointer) % alignment == 0; }
+
+void check_buffer(std::string_view name, const void* pointer, size_t alignment) {
+  require(pointer != nullptr, "{} is a null pointer", name);
+  require(is_aligned(pointer, alignment), "{} is at {}, expected a multiple of {} bytes", name, pointer, alignment);
+}
+
+bool overlap(const void* a, size_t a_bytes, const void* b, size_t b_bytes) {
+  const auto a_begin = reinterpret_cast<uintptr_t>(a);
+  const auto b_begin = reinterpret_cast<uintptr_t>(b);
+  return a_begin < b_begin + b_bytes && b_begin < a_begin + a_bytes;
+}
+
+}  // namespace
+
+struct Engine::State {
+  LayerSpec spec;
+  DType dtype;
+  Device device;
+  const Backend& backend;
+  std::vector<size_t> core_offsets;
+  size_t bias_offset = 0;
+  std::vector<ResidentPack> packs;
+  size_t resident_bytes = 0;
+  uint64_t id = 0xcbf29ce484222325;
+  mutable PlanCache cache;
+
+  State(LayerSpec layer, const Options& options)
+      : spec(std::move(layer)),
+        dtype(options.dtype.value_or(spec.core_dtype == DType::f64 ? DType::f32 : spec.core_dtype)),
+        device(options.device),
+        backend(backend_of(device)) {
+    require(dtype != DType::f64, "x has dtype float64, expected float32, float16 or bfloat16");
+    require(std::ranges::all_of(spec.ranks, [](int64_t rank) { return rank >= 1; }),
+            "the declared ranks are {}, expected each to be at least 1", spec.ranks);
+    // Rounding cores to another narrow type could overflow it, before packing has balanced their scales.
+    if (spec.core_dtype != dtype) spec.core_dtype = DType::f32;
+    lay_out(options.max_resident_bytes.value_or(default_resident_limit(spec, dtype)));
+    identify();
+  }
+
+  void lay_out(size_t limit) {
+    const auto append = [&](size_t bytes) {
+      const size_t offset = round_up(resident_bytes, kResidentAlignment);
+      resident_bytes = offset + bytes;
+      return offset;
+    };
+    for (const CoreShape& core : spec.shape.cores())
+      core_offsets.push_back(append(core.elements() * size_of(spec.core_dtype)));
+    if (spec.has_bias) bias_offset = append(spec.shape.out_features() * size_of(dtype));
+    packs = choose_resident_packs(backend.cost_model(), spec.shape, dtype, spec.ranks, resident_bytes, limit);
+    if (!packs.empty()) resident_bytes = packs.back().offset + packs.back().layout.bytes;
+  }
+
+  void identify() {
+    mix(id, backend.cost_model().format_id(), device.kind, dtype, spec.core_dtype, spec.has_bias);
+    for (const CoreShape& core : spec.shape.cores()) mix(id, core.out_mode, core.in_mode, core.rank_right);
+    for (const auto& [pack, offset] : packs) {
+      mix(id, offset, pack.format, pack.factors.cut, pack.factors.first, pack.rank, pack.padded_m, pack.padded_k,
+          pack.padded_j, pack.padded_n);
+    }
+  }
+
+  [[nodiscard]] Problem problem(int64_t tokens, int64_t rank) const {
+    require(tokens >= 0 && tokens <= kMaxTokens, "there are {} tokens, expected 0 to {}", tokens, kMaxTokens);
+    return {spec.shape, dtype, spec.shape.active_rank(rank, spec.ranks), std::max<int64_t>(tokens, 1)};
+  }
+
+  [[nodiscard]] Plan finished(Plan plan, int64_t tokens) const {
+    plan.tokens = tokens;
+    plan.resident_bytes = resident_bytes;
+    plan.layer_id = id;
+    if (tokens == 0) {
+      plan.flops = plan.predicted_us = 0;
+      plan.workspace_bytes = 0;
+    }
+    backend.warm_up(plan);
+    return plan;
+  }
+
+  /// `cores` is the storage that the result points to.
+  Operands operands_in(const void* resident, std::span<CoreView, kMaxCores> cores) const {
+    const auto* base = static_cast<const std::byte*>(resident);
+    for (size_t k = 0; k < core_offsets.size(); ++k)
+      cores[k] = CoreView::contiguous(base + core_offsets[k], spec.shape.cores()[k]);
+    return {cores.first(core_offsets.size()), spec.core_dtype, dtype, spec.has_bias ? base + bias_offset : nullptr};
+  }
+
+  void check_buffers(const Plan& plan, const Call& call) const {
+    const size_t element = size_of(dtype);
+    const int64_t in_features = spec.shape.in_features();
+    check_buffer("x", call.x, element);
+    check_buffer("y", call.y, element);
+    require(call.x_stride >= in_features, "x has a row stride of {}, expected at least its {} columns", call.x_stride,
+            in_features);
+    const size_t y_bytes = call.tokens * spec.shape.out_features() * element;
+    require(!overlap(call.x, ((call.tokens - 1) * call.x_stride + in_features) * element, call.y, y_bytes),
+            "y overlaps x, expected separate buffers");
+    if (call.residual != nullptr && call.residual != call.y) {
+      check_buffer("residual", call.residual, element);
+      require(!overlap(call.residual, y_bytes, call.y, y_bytes),
+              "residual overlaps y, expected y itself or a separate buffer");
+    }
+    require(call.workspace_bytes >= plan.workspace_bytes, "the workspace has {} bytes, but the plan needs {}",
+            call.workspace_bytes, plan.workspace_bytes);
+    if (plan.workspace_bytes > 0) check_buffer("workspace", call.workspace, kWorkspaceAlignment);
+  }
+
+  void run(const Plan& plan, const Operands& operands, const void* resident, Call call) const {
+    require(plan.layer_id == id, "the plan was made for another layer");
+    const int64_t rank = spec.shape.active_rank(call.rank, spec.ranks);
+    require(plan.tokens == call.tokens && plan.rank == rank,
+            "the call has {} tokens at rank {}, but the plan is for {} at rank {}", call.tokens, rank, plan.tokens,
+            plan.rank);
+    if (call.tokens == 0) return;
+    if (call.x_stride == 0) call.x_stride = spec.shape.in_features();
+    check_buffers(plan, call);
+
+    const void* pack = call.workspace;
+    if (plan.pack_offset) {
+      pack = static_cast<const std::byte*>(resident) + *plan.pack_offset;
+    } else if (plan.pack) {
+      backend.pack(operands, *plan.pack, call.workspace, call.stream, call.threads);
+    }
+    call.workspace = static_cast<std::byte*>(call.workspace) + scratch_offset(plan);
+    call.workspace_bytes = plan.workspace_bytes - scratch_offset(plan);
+    backend.run(plan, operands, pack, call);
+  }
+};
+
+Engine::Engine(LayerSpec spec, const Options& options) : state_(std::make_shared<State>(std::move(spec), options)) {}
+
+const LayerSpec& Engine::spec() const { return state_->spec; }
+DType Engine::dtype() const { return state_->dtype; }
+Device Engine::device() const { return state_->device; }
+size_t Engine::resident_bytes() const { return state_->resident_bytes; }
+uint64_t Engine::id() const { return state_->id; }
+
+Weights Engine::weights_in(const void* resident) const {
+  std::array<CoreView, kMaxCores> cores;
+  const Operands operands = state_->operands_in(resident, cores);
+  return {{operands.cores.begin(), operands.cores.end()}, operands.core_dtype, operands.bias, spec().ranks, device()};
+}
+
+void Engine::pack(void* resident, Stream stream, int threads) const {
+  check_buffer("the resident memory", resident, kWorkspaceAlignment);
+  std::array<CoreView, kMaxCores> cores;
+  const Operands operands = state_->operands_in(resident, cores);
+  for (const auto& [layout, offset] : state_->packs) {
+    state_->backend.pack(operands, layout, static_cast<std::byte*>(resident) + offset, stream, threads);
+  }
+}
+
+Plan Engine::plan(int64_t tokens, int64_t rank, size_t max_workspace_bytes) const {
+  const State& state = *state_;
+  const Problem problem = state.problem(tokens, rank);
+  return state.cache.get({tokens, problem.rank, max_workspace_bytes}, [&] {
+    return state.finished(best_plan(state.backend.cost_model(), problem, state.packs, max_workspace_bytes), tokens);
+  });
+}
+
+std::vector<Plan> Engine::plans(int64_t tokens, int64_t rank, size_t max_workspace_bytes) const {
+  std::vector<Plan> found;
+  for_each_plan(state_->backend.cost_model(), state_->problem(tokens, rank), state_->packs, max_workspace_bytes,
+                [&](const Plan& plan) { found.push_back(state_->finished(plan, tokens)); });
+  std::ranges::stable_sort(found, {}, &Plan::predicted_us);
+  return found;
+}
+
+void Engine::run(const Plan& plan, const void* resident, const Call& call) const {
+  check_buffer("the resident memory", resident, kWorkspaceAlignment);
+  std::array<CoreView, kMaxCores> cores;
+  state_->run(plan, state_->operands_in(resident, cores), resident, call);
+}
+
+void Engine::run(const Plan& plan, const Weights& weights, const Call& call) const {
+  require(!plan.pack_offset, "the plan reads a resident pack, but only cores were given");
+  require(std::ranges::equal(weights.cores, spec().shape.cores(), {}, &CoreView::shape),
+          "the cores do not have the shapes that the engine was made for");
+  if (weights.dtype != dtype() || weights.device != device()) {
+    fail(ErrorKind::invalid_argument, "the cores are {} on {}, expected {} on {}", to_string(weights.dtype),
+         to_string(weights.device), to_string(dtype()), to_string(device()));
+  }
+  state_->run(plan, {weights.cores, weights.dtype, dtype(), weights.bias}, nullptr, call);
+}
+
+}  // namespace ttfuse

@@ -1,0 +1,40 @@
+#include "ttfuse/layer.hpp"
+
+#include "runtime/backends.hpp"
+#include "tt/element.hpp"
+
+namespace ttfuse {
+namespace {
+
+/// Copies a core from any device into host memory, contiguous and of `to_dtype`.
+void fetch(CoreView core, const Weights& owner, const void* to, DType to_dtype) {
+  std::vector<std::byte> staged;
+  if (owner.device.is_cuda()) {
+    const auto [rank_left, out_mode, in_mode, rank_right] = core.shape;
+    const int64_t last = (rank_left - 1) * core.strides[0] + (out_mode - 1) * core.strides[1] +
+                         (in_mode - 1) * core.strides[2] + (rank_right - 1) * core.strides[3];
+    staged.resize((last + 1) * size_of(owner.dtype));
+    backend_of(owner.device).copy(staged.data(), core.data, staged.size());
+    core.data = staged.data();
+  }
+  copy_core(core, owner.dtype, const_cast<void*>(to), to_dtype);
+}
+
+}  // namespace
+
+Layer::Layer(const Weights& weights, const Options& options)
+    : engine_({weights.shape(), weights.dtype, weights.bias != nullptr, weights.ranks}, options),
+      resident_(options.device, engine_.resident_bytes()) {
+  std::vector<std::byte> image(resident_.size());
+  const Weights held = engine_.weights_in(image.data());
+  for (size_t k = 0; k < held.cores.size(); ++k) fetch(weights.cores[k], weights, held.cores[k].data, held.dtype);
+  if (weights.bias != nullptr) {
+    const CoreShape as_row{1, 1, 1, engine_.spec().shape.out_features()};
+    fetch(CoreView::contiguous(weights.bias, as_row), weights, held.bias, engine_.dtype());
+  }
+  resident_.upload(image.data());
+  engine_.pack(resident_.data());
+  backend_of(options.device).synchronize();
+}
+
+}  // namespace ttfuse

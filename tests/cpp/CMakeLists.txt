@@ -1,0 +1,5 @@
+file(GLOB test_sources CONFIGURE_DEPENDS *.cpp)
+add_executable(ttfuse_tests ${test_sources})
+target_include_directories(ttfuse_tests PRIVATE "${PROJECT_SOURCE_DIR}/src")
+target_link_libraries(ttfuse_tests PRIVATE ttfuse fmt::fmt-header-only GTest::gtest_main GTest::gmock)
+add_test(NAME ttfuse_tests COMMAND ttfuse_tests WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
