@@ -1,1 +1,1 @@
-target_sources(ttfuse PRIVATE describe.cpp modes.cpp planner.cpp)
+target_sources(ttfuse PRIVATE cpu_model.cpp describe.cpp modes.cpp planner.cpp)
