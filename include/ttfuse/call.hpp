@@ -8,7 +8,7 @@ namespace ttfuse {
 /// gelu is the exact form, with erf.
 enum class Activation { none, relu, gelu, silu };
 
-/// One run: y = activation(x W^T + bias) + residual. All buffers are on the layer's device and of its type, and need
+/// One run: y = activation(x W^T + bias + residual). All buffers are on the layer's device and of its type, and need
 /// only their type's alignment. y does not overlap x.
 struct Call {
   const void* x = nullptr;  ///< tokens x in_features.
