@@ -8,6 +8,7 @@ if(CMAKE_CUDA_COMPILER)
   set(has_nvcc ON)
 endif()
 option(TTFUSE_CUDA "Build the GPU kernels" ${has_nvcc})
+option(TTFUSE_TORCH "Build the PyTorch operators, for the torch of Python_EXECUTABLE" OFF)
 option(TTFUSE_TESTS "Build the tests" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -35,6 +36,10 @@ target_link_options(ttfuse PRIVATE LINKER:--exclude-libs,ALL)
 foreach(part tt plan cpu cuda runtime)
   add_subdirectory(src/${part})
 endforeach()
+
+if(TTFUSE_TORCH)
+  add_subdirectory(adapters/torch)
+endif()
 
 if(TTFUSE_TESTS)
   enable_testing()

@@ -1,0 +1,31 @@
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter)
+# Torch's own CMake package would demand a CUDA toolkit. The stable ABI needs only its headers and one library.
+execute_process(
+  COMMAND "${Python_EXECUTABLE}" -c "import importlib.metadata as m; print(m.distribution('torch').locate_file('torch'))"
+  OUTPUT_VARIABLE torch_dir OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+
+add_library(ttfuse_torch MODULE engines.cpp linear.cpp operators.cpp tensors.cpp)
+target_compile_definitions(ttfuse_torch PRIVATE TORCH_TARGET_VERSION=0x020a000000000000)
+target_include_directories(ttfuse_torch PRIVATE "${PROJECT_SOURCE_DIR}/src")
+# Searched last, because it has a copy of fmt.
+target_compile_options(ttfuse_torch PRIVATE "-idirafter${torch_dir}/include")
+target_link_libraries(ttfuse_torch PRIVATE ttfuse fmt::fmt-header-only "${torch_dir}/lib/libtorch_cpu.so"
+                                           ${CMAKE_DL_LIBS})
+# PyTorch is loaded before this library, so only ttfuse needs a search path.
+set_target_properties(ttfuse_torch PROPERTIES CXX_VISIBILITY_PRESET hidden BUILD_WITH_INSTALL_RPATH ON)
+
+if(SKBUILD)
+  set_target_properties(ttfuse ttfuse_torch PROPERTIES INSTALL_RPATH "$ORIGIN")
+  install(TARGETS ttfuse ttfuse_torch LIBRARY DESTINATION ttfuse COMPONENT python)
+  get_target_property(hwy_type hwy::hwy TYPE)
+  if(hwy_type STREQUAL SHARED_LIBRARY)
+    # A wheel holds no links, so the file itself takes the name that the loader asks for.
+    install(FILES "$<TARGET_FILE:hwy::hwy>" DESTINATION ttfuse RENAME "$<TARGET_SONAME_FILE_NAME:hwy::hwy>"
+            COMPONENT python)
+  endif()
+else()
+  set(package_dir "${PROJECT_SOURCE_DIR}/python/ttfuse")
+  file(RELATIVE_PATH to_ttfuse "${package_dir}" "${CMAKE_LIBRARY_OUTPUT_DIRECTORY}")
+  set_target_properties(ttfuse_torch PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${package_dir}"
+                                                INSTALL_RPATH "$ORIGIN/${to_ttfuse}")
+endif()

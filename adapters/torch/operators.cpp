@@ -1,0 +1,60 @@
+#include <torch/csrc/stable/library.h>
+
+#include "linear.hpp"
+#include "ttfuse/modes.hpp"
+
+namespace ttfuse::pytorch {
+namespace {
+
+Spec choose_spec(int64_t in_features, int64_t out_features, int64_t max_rank, const Integers& in_modes,
+                 const Integers& out_modes) {
+  return encode({.shape = choose_shape(in_features, out_features, max_rank, in_modes, out_modes)});
+}
+
+/// An operator of its own, because a registered gradient costs every call microseconds of Python, even under no_grad.
+Tensor frozen_linear_with_grad(const Tensor& x, const Tensor& resident, const Spec& spec, int64_t engine_id, Rank rank,
+                               const OptionalTensor& residual) {
+  return frozen_linear(x, resident, spec, engine_id, rank, static_cast<int64_t>(Activation::none), residual);
+}
+
+void add_kernels(torch::stable::detail::StableLibrary& library) {
+  library.impl("linear", TORCH_BOX(&linear));
+  library.impl("frozen_linear", TORCH_BOX(&frozen_linear));
+  library.impl("frozen_linear_with_grad", TORCH_BOX(&frozen_linear_with_grad));
+  library.impl("frozen_plan", TORCH_BOX(&frozen_plan));
+  library.impl("resident_layout", TORCH_BOX(&resident_layout));
+  library.impl("pack_", TORCH_BOX(&pack));
+}
+
+}  // namespace
+
+// The activation is a number because PyTorch 2.11 leaks every string argument of a stable operator.
+STABLE_TORCH_LIBRARY(ttfuse, library) {
+  library.def(
+      "linear(Tensor x, Tensor[] cores, Tensor? bias, int[] ranks, SymInt? rank, int activation, Tensor? residual)"
+      " -> Tensor");
+  library.def(
+      "frozen_linear(Tensor x, Tensor resident, int[] spec, int engine_id, SymInt? rank, int activation,"
+      " Tensor? residual) -> Tensor");
+  library.def(
+      "frozen_linear_with_grad(Tensor x, Tensor resident, int[] spec, int engine_id, SymInt? rank,"
+      " Tensor? residual) -> Tensor");
+  library.def("frozen_plan(Tensor resident, int[] spec, int engine_id, int tokens, int? rank) -> str");
+  library.def("resident_layout(Tensor neighbour, int[] spec) -> (int, int)");
+  library.def("pack_(Tensor(a!) resident, int[] spec) -> ()");
+  library.def("check_call(Tensor x, Tensor[] cores, Tensor? bias, Tensor? residual) -> ()");
+  library.def("spec_of(Tensor[] cores, Tensor? bias, int[] ranks) -> int[]");
+  library.def("choose_spec(int in_features, int out_features, int max_rank, int[] in_modes, int[] out_modes) -> int[]");
+}
+
+STABLE_TORCH_LIBRARY_IMPL(ttfuse, CPU, library) { add_kernels(library); }
+
+STABLE_TORCH_LIBRARY_IMPL(ttfuse, CUDA, library) { add_kernels(library); }
+
+STABLE_TORCH_LIBRARY_IMPL(ttfuse, CompositeExplicitAutograd, library) {
+  library.impl("check_call", TORCH_BOX(&check_call));
+  library.impl("spec_of", TORCH_BOX(&spec_of));
+  library.impl("choose_spec", TORCH_BOX(&choose_spec));
+}
+
+}  // namespace ttfuse::pytorch

@@ -1,0 +1,117 @@
+"""The packed layer, for inference."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from torch import Tensor
+
+from ttfuse._composite import epilogue
+from ttfuse._functional import autocast, autocast_dtype, in_forward_mode, needs_gradient, tt_linear
+from ttfuse._layer import TTLinear
+from ttfuse._module import TTModule, checked_ranks
+from ttfuse._operators import DTYPES, activation_number, ops
+from ttfuse._resident import pack, weights_in
+
+_frozen_linear = ops.frozen_linear.default
+
+
+class FrozenTTLinear(TTModule):
+    """What TTLinear.freeze returns. It has no parameters, only one tensor of bytes, but passes x's gradient on."""
+
+    resident: Tensor
+
+    def __init__(self, cores: Iterable[Tensor], bias: Tensor | None = None, ranks: Iterable[int] = ()) -> None:
+        super().__init__()
+        self._pack(list(cores), bias, checked_ranks(ranks))
+
+    def _pack(self, cores: list[Tensor], bias: Tensor | None, ranks: tuple[int, ...]) -> None:
+        spec = tuple(ops.spec_of(cores, bias, ranks))
+        resident, self._engine_id = pack(cores, bias, spec)
+        self._spec, self._ranks = spec, ranks
+        self.register_buffer("resident", resident, persistent=False)
+
+    def forward(
+        self,
+        x: Tensor,
+        active_rank: int | None = None,
+        *,
+        activation: str | None = None,
+        residual: Tensor | None = None,
+    ) -> Tensor:
+        number = 0 if activation is None else activation_number(activation)
+        packs_serve = self._engine_id != 0 and not in_forward_mode()
+        if (dtype := autocast_dtype(x)) is not None:
+            x = autocast(x, dtype)
+            if residual is not None and residual.dtype != x.dtype:
+                return epilogue(self.forward(x, active_rank), activation, residual)
+            packs_serve = packs_serve and dtype == DTYPES[self._spec[0]]
+        if not packs_serve:
+            cores, bias = self._weights()
+            return tt_linear(x, cores, bias, active_rank, ranks=self._ranks, activation=activation, residual=residual)
+
+        resident = self._buffers["resident"]  # Module.__getattr__ is slow enough to show.
+        if needs_gradient(x, residual):
+            y = ops.frozen_linear_with_grad(x, resident, self._spec, self._engine_id, active_rank, residual)
+            return epilogue(y, activation, None)
+        fused: Tensor = _frozen_linear(x, resident, self._spec, self._engine_id, active_rank, number, residual)
+        return fused
+
+    def plan(self, tokens: int, active_rank: int | None = None) -> str:
+        """The tactic, tiling, arithmetic and memory of a call with that many tokens."""
+        if self._engine_id == 0:
+            found = f"{DTYPES[self._spec[0]]} on {self.resident.device}"
+            raise RuntimeError(f"the layer is {found}, expected float32, float16 or bfloat16 on cpu or cuda for a plan")
+        return str(ops.frozen_plan(self.resident, self._spec, self._engine_id, tokens, active_rank))
+
+    def unfreeze(self) -> TTLinear:
+        """A trainable copy."""
+        return TTLinear.from_cores(*self._weights(), self._ranks)
+
+    def _weights(self) -> tuple[list[Tensor], Tensor | None]:
+        return weights_in(self.resident, self._spec)
+
+    def _declare(self, ranks: tuple[int, ...]) -> None:
+        self._pack(*self._weights(), ranks)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "FrozenTTLinear":
+        """Behind to(), cuda(), half() and their like."""
+        cores, bias = self._weights()
+        moved = [fn(core) for core in cores]
+        if moved[0] is not cores[0]:
+            self._pack(moved, None if bias is None else fn(bias), self._ranks)
+        return self
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
+        self._declare(self._ranks)  # A pickle may come from another device or release.
+
+    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
+        # Copies, since a write through a view would leave the packs behind.
+        self.unfreeze().state_dict(destination=destination, prefix=prefix)
+
+    def _load_from_state_dict(
+        self,
+        state_dict: dict[str, Any],
+        prefix: str,
+        local_metadata: dict[str, Any],
+        strict: bool,
+        missing_keys: list[str],
+        unexpected_keys: list[str],
+        error_msgs: list[str],
+    ) -> None:
+        super()._load_from_state_dict(state_dict, prefix, local_metadata, False, [], [], error_msgs)  # Runs the hooks.
+        own = {key.removeprefix(prefix): value for key, value in state_dict.items() if key.startswith(prefix)}
+        assign = local_metadata.get("assign_to_params_buffers", False)
+        layer = self.unfreeze()
+        try:
+            keys = layer.load_state_dict(own, strict=False, assign=assign)
+        except RuntimeError as error:
+            error_msgs.append(f"in the frozen layer {prefix!r}: {error}")
+            return
+        missing_keys += [prefix + key for key in keys.missing_keys]
+        unexpected_keys += [prefix + key for key in keys.unexpected_keys]
+
+        before, engine_id = self.resident, self._engine_id
+        self._pack(*layer._weights(), layer.ranks)
+        if not assign and self._engine_id == engine_id:
+            self.resident = before.copy_(self.resident)  # Captured CUDA graphs hold this address.

@@ -1,0 +1,69 @@
+"""Chooses between the fused operator and the composite."""
+
+from collections.abc import Iterable, Sequence
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+from torch.nn import functional
+
+from ttfuse._composite import dense_weight, epilogue
+from ttfuse._operators import activation_number, has_kernel, ops
+
+_linear = ops.linear.default
+
+
+def autocast_dtype(x: Tensor) -> torch.dtype | None:
+    """The type in which autocast would run nn.Linear on x, if it is on."""
+    if not torch._C._is_any_autocast_enabled():  # Several times quicker than asking for x's device.
+        return None
+    device = x.device.type
+    return torch.get_autocast_dtype(device) if not x.is_meta and torch.is_autocast_enabled(device) else None
+
+
+def autocast(tensor: Tensor, dtype: torch.dtype) -> Tensor:
+    return tensor.to(dtype) if tensor.is_floating_point() and tensor.dtype != torch.float64 else tensor
+
+
+def needs_gradient(*tensors: Tensor | None) -> bool:
+    if torch.is_grad_enabled():
+        for tensor in tensors:
+            if tensor is not None and tensor.requires_grad:
+                return True
+    return False
+
+
+def in_forward_mode() -> bool:
+    """Dual tensors do not require grad, and a custom operator would drop their tangents without a word."""
+    return forward_ad._current_level >= 0
+
+
+def tt_linear(
+    x: Tensor,
+    cores: Iterable[Tensor],
+    bias: Tensor | None = None,
+    active_rank: int | None = None,
+    *,
+    ranks: Sequence[int] = (),
+    activation: str | None = None,
+    residual: Tensor | None = None,
+) -> Tensor:
+    """`activation(x @ W.T + bias + residual)`, where W is the train of `cores` at `active_rank`.
+
+    Each core has the axes (rank_left, out, in, rank_right), and is read afresh on every call. If `ranks` are
+    declared, any other active rank is refused. `activation` is "relu", "gelu" or "silu".
+    """
+    cores = list(cores)
+    number = activation_number(activation)
+    if (dtype := autocast_dtype(x)) is not None:
+        x, cores = autocast(x, dtype), [autocast(core, dtype) for core in cores]
+        bias = None if bias is None else autocast(bias, dtype)
+        if residual is not None and residual.dtype != x.dtype:  # A float32 residual stream keeps its precision.
+            return epilogue(tt_linear(x, cores, bias, active_rank, ranks=ranks), activation, residual)
+
+    if has_kernel(x.device, x.dtype) and not needs_gradient(x, bias, residual, *cores) and not in_forward_mode():
+        y: Tensor = _linear(x, cores, bias, ranks, active_rank, number, residual)
+        return y
+    if not torch.compiler.is_compiling():
+        ops.check_call(x, cores, bias, residual)
+    return epilogue(functional.linear(x, dense_weight(cores, active_rank, ranks), bias), activation, residual)

@@ -1,0 +1,104 @@
+"""The trainable layer."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor, nn
+
+from ttfuse._functional import tt_linear
+from ttfuse._module import TTModule, checked_ranks
+from ttfuse._operators import decode, ops
+
+if TYPE_CHECKING:
+    from ttfuse._frozen import FrozenTTLinear
+
+
+class TTLinear(TTModule):
+    """nn.Linear with its weight held as a Tensor Train. It reads its parameters afresh on every call."""
+
+    cores: nn.ParameterList
+    bias: nn.Parameter | None
+
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int,
+        max_rank: int = 16,
+        in_modes: Sequence[int] | None = None,
+        out_modes: Sequence[int] | None = None,
+        bias: bool = True,
+        device: torch.device | str | int | None = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        spec = decode(ops.choose_spec(in_features, out_features, max_rank, in_modes or (), out_modes or ()))
+        cores = [torch.empty(shape, device=device, dtype=dtype) for shape in spec.core_shapes]
+        self._hold(cores, cores[0].new_empty(out_features) if bias else None)
+        self.reset_parameters()
+
+    def _hold(self, cores: Sequence[Tensor], bias: Tensor | None) -> None:
+        super().__init__()
+        self.cores = nn.ParameterList(cores)
+        self.register_parameter("bias", None if bias is None else nn.Parameter(bias))
+
+    @classmethod
+    def from_cores(cls, cores: Iterable[Tensor], bias: Tensor | None = None, ranks: Iterable[int] = ()) -> "TTLinear":
+        """A layer with copies of `cores` and `bias`, on their device and of their dtype."""
+
+        def own(tensor: Tensor) -> Tensor:
+            return tensor.detach().clone(memory_format=torch.contiguous_format)
+
+        cores = list(cores)
+        ops.spec_of(cores, bias, ())  # Raises unless they form a layer.
+        layer = cls.__new__(cls)
+        layer._hold([own(core) for core in cores], None if bias is None else own(bias))
+        layer.ranks = ranks
+        return layer
+
+    def reset_parameters(self) -> None:
+        """Gives W the variance of nn.Linear's weight, 1 / (3 in_features), in equal shares from each core."""
+        share = 3 ** (1 / len(self.cores))
+        for core in self.cores:
+            rank_left, _, in_mode, _ = core.shape
+            nn.init.normal_(core, std=1 / math.sqrt(share * rank_left * in_mode))
+        if self.bias is not None:
+            bound = 1 / math.sqrt(self.in_features)
+            nn.init.uniform_(self.bias, -bound, bound)
+
+    def forward(
+        self,
+        x: Tensor,
+        active_rank: int | None = None,
+        *,
+        activation: str | None = None,
+        residual: Tensor | None = None,
+    ) -> Tensor:
+        cores, bias = self._weights()
+        return tt_linear(x, cores, bias, active_rank, ranks=self._ranks, activation=activation, residual=residual)
+
+    def freeze(self) -> "FrozenTTLinear":
+        """A snapshot for inference, which keeps its own cores packed for this device."""
+        from ttfuse._frozen import FrozenTTLinear  # That module imports this one.
+
+        return FrozenTTLinear(*self._weights(), self._ranks)
+
+    def _weights(self) -> tuple[list[Tensor], Tensor | None]:
+        cores = self.cores
+        return [getattr(cores, str(k)) for k in range(len(cores))], self.bias  # Indexing takes three times as long.
+
+    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        if self._ranks:
+            destination[f"{prefix}ranks"] = torch.tensor(self._ranks, dtype=torch.int32, device="cpu")
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
+        # Ranks belong to the cores that they were trained with: new cores without any clear them.
+        if (ranks := state_dict.pop(f"{prefix}ranks", None)) is not None:
+            if ranks.ndim != 1 or ranks.is_floating_point():
+                found = f"dtype {ranks.dtype} and shape {list(ranks.shape)}"
+                raise RuntimeError(f"{prefix}ranks has {found}, expected a list of integers")
+            self._ranks = checked_ranks(ranks.tolist())
+        elif f"{prefix}cores.0" in state_dict:
+            self._ranks = ()
+        super()._load_from_state_dict(state_dict, prefix, *args)

@@ -1,0 +1,68 @@
+"""Loads the operators of adapters/torch, and tells tracers the shapes of their results."""
+
+import math
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+torch.ops.load_library(Path(__file__).with_name("libttfuse_torch.so"))
+ops = torch.ops.ttfuse
+
+# Each in the order of its C++ enum.
+DTYPES = (torch.float32, torch.float16, torch.bfloat16, torch.float64)
+ACTIVATIONS = (None, "relu", "gelu", "silu")
+
+
+def has_kernel(device: torch.device, dtype: torch.dtype) -> bool:
+    return device.type in ("cpu", "cuda") and dtype != torch.float64
+
+
+def activation_number(activation: str | None) -> int:
+    if activation not in ACTIVATIONS:
+        raise ValueError(f"activation is {activation!r}, expected one of {ACTIVATIONS}")
+    return ACTIVATIONS.index(activation)
+
+
+class Spec(NamedTuple):
+    """All that is known of a layer without its values."""
+
+    dtype: torch.dtype
+    has_bias: bool
+    core_shapes: list[tuple[int, int, int, int]]
+    ranks: tuple[int, ...]
+
+    @property
+    def out_features(self) -> int:
+        return math.prod(shape[1] for shape in self.core_shapes)
+
+
+def decode(spec: Sequence[int]) -> Spec:
+    """Reads the integers that adapters/torch/engines.hpp describes."""
+    dtype, has_bias, count, *rest = spec
+    shapes = [(rest[k - 1] if k else 1, rest[k], rest[k + 1], rest[k + 2]) for k in range(0, 3 * count, 3)]
+    return Spec(DTYPES[dtype], bool(has_bias), shapes, tuple(rest[3 * count :]))
+
+
+def _fake_result(x: Tensor, out_features: int, device: torch.device, others: Iterable[object]) -> Tensor:
+    # One meta tensor among real ones also comes here, and must not get an uninitialised result.
+    for name, tensor in [("x", x), *[("another tensor", other) for other in others]]:
+        if isinstance(tensor, Tensor) and tensor.device != device:
+            raise RuntimeError(f"{name} is on {tensor.device}, expected {device}, the device of the layer")
+    return x.new_empty(*x.shape[:-1], out_features)
+
+
+def _fake_linear(x: Tensor, cores: list[Tensor], *others: object) -> Tensor:
+    return _fake_result(x, math.prod(core.shape[1] for core in cores), cores[0].device, [*cores, *others])
+
+
+def _fake_frozen_linear(x: Tensor, resident: Tensor, spec: list[int], *others: object) -> Tensor:
+    return _fake_result(x, decode(spec).out_features, resident.device, others)
+
+
+torch.library.register_fake("ttfuse::linear", _fake_linear)
+torch.library.register_fake("ttfuse::frozen_linear", _fake_frozen_linear)
+torch.library.register_fake("ttfuse::frozen_linear_with_grad", _fake_frozen_linear)
+torch.library.register_vmap("ttfuse::check_call", lambda *_: (None, None))
