@@ -1,0 +1,71 @@
+"""torch.compile, torch.export and the operators' registrations."""
+
+import io
+
+import pytest
+import torch
+from torch._dynamo.testing import CompileCounterWithBackend
+
+import ttfuse
+from reference import IN_FEATURES, OUT_FEATURES, assert_close, assert_linear, exact, linear, random_weights
+
+ops = torch.ops.ttfuse
+
+
+@pytest.fixture(autouse=True)
+def _forget_compiled_code():
+    torch.compiler.reset()
+
+
+def test_one_compiled_graph_serves_every_token_count_and_rank(device, make_layer, weights):
+    layer = make_layer(*weights)
+    backend = CompileCounterWithBackend("aot_eager")
+    compiled = torch.compile(layer, backend=backend, fullgraph=True, dynamic=True)
+    for tokens, rank in [(3, 2), (17, 4), (200, 7)]:
+        x = torch.randn(tokens, IN_FEATURES, device=device)
+        assert_linear(compiled(x, rank), x, *weights, rank)
+    assert backend.frame_count == 1
+
+
+def test_compiled_layers_pass_gradients(make_layer):
+    weights = random_weights()
+    compiled = torch.compile(make_layer(*weights, [3, 8]), backend="aot_eager", fullgraph=True)
+    x = torch.randn(5, IN_FEATURES, requires_grad=True)
+    found, expected = (torch.autograd.grad(y.square().sum(), x)[0] for y in (compiled(x, 3), linear(x, *weights, 3)))
+    assert_close(found, exact(expected))
+
+
+def test_compiled_layers_follow_autocast(make_layer):
+    layer = make_layer(*random_weights())
+    compiled = torch.compile(layer, backend="aot_eager", fullgraph=True)
+    x = torch.randn(5, IN_FEATURES)
+    for enabled in (False, True):
+        with torch.autocast("cpu", enabled=enabled):
+            torch.testing.assert_close(compiled(x), layer(x), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_export_saves_one_operator_with_dynamic_tokens(make_layer, strict):
+    weights = random_weights()
+    example = (torch.randn(4, IN_FEATURES),)
+    tokens = [{0: torch.export.Dim("tokens")}]
+    program = torch.export.export(make_layer(*weights, [2, 8]), example, dynamic_shapes=tokens, strict=strict)
+    assert [node.target.namespace for node in program.graph.nodes if node.op == "call_function"] == ["ttfuse"]
+    file = io.BytesIO()
+    torch.export.save(program, file)
+    x = torch.randn(33, IN_FEATURES)
+    assert_linear(torch.export.load(io.BytesIO(file.getvalue())).module()(x), x, *weights)
+
+
+def test_opcheck():
+    cores, bias = random_weights()
+    resident = ttfuse.FrozenTTLinear(cores, bias).resident
+    spec = ops.spec_of(cores, bias, [])
+    _, engine_id = ops.resident_layout(resident, spec)
+    x, residual = torch.randn(2, 3, IN_FEATURES), torch.randn(2, 3, OUT_FEATURES)
+    for operator, arguments in [
+        (ops.linear, (x, cores, bias, [4], 4, 1, residual)),
+        (ops.frozen_linear, (x, resident, spec, engine_id, None, 2, residual)),
+        (ops.frozen_linear_with_grad, (x.clone().requires_grad_(), resident, spec, engine_id, 4, residual)),
+    ]:
+        assert set(torch.library.opcheck(operator.default, arguments).values()) == {"SUCCESS"}
