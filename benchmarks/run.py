@@ -1,0 +1,123 @@
+"""Times ttfuse beside every other way to run a TT layer, and checks each result."""
+
+import argparse
+import csv
+import math
+import os
+import subprocess
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+import peers
+import ttfuse
+from accuracy import check, exact_result, exit_if_wrong
+from cases import Layer, parse_and_set_up, read_layers
+from report import Row, print_line, print_means
+from timing import Form, Timer, copies_for
+
+HERE = Path(__file__).parent
+MOST_CPU_TOKENS = 256
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--layers", type=Path, default=HERE / "layers.csv", metavar="FILE")
+    parser.add_argument("--only", nargs="+", metavar="NAME", help="layers to run")
+    parser.add_argument(
+        "--tokens", nargs="+", type=int, help=f"in place of the file's, of which the CPU runs up to {MOST_CPU_TOKENS}"
+    )
+    parser.add_argument("--quick", action="store_true", help="leave out FP8, the einsum forms and tensorly-torch")
+    parser.add_argument("--output", type=Path, default=Path(os.devnull), metavar="CSV")
+    parser.add_argument("--fma-peak", type=Path, default=HERE.parent / "build/bin/fma_peak", metavar="PROGRAM")
+    options = parse_and_set_up(parser)
+    layers = read_layers(options.layers)
+    names = sorted({layer.name for layer in layers})
+    if unknown := sorted(set(options.only or ()) - set(names)):
+        parser.error(f"--only has {unknown}, expected some of {names}")
+    options.layers = [layer for layer in layers if layer.name in (options.only or names)]
+    return options
+
+
+def columns_for(options: argparse.Namespace) -> list[str]:
+    on_gpu = options.device == "cuda"
+    slow_peers = ["dense_fp8", "einsum", "einsum_compiled"] if on_gpu else ["einsum"]
+    return [
+        *["layer", "bonds", "tokens", "dense"],
+        *([] if options.quick else [*slow_peers, "tensorly_torch"]),
+        *["two_gemms", "rebuild_gemm", "best_tt_peer", "ttfuse", "ttfuse_unfrozen", "speedup", "tactic"],
+        *(["floor"] if on_gpu else ["gflops", "peak_share"]),
+    ]
+
+
+def h100_floor_us(layer: Layer, tokens: int, dtype: torch.dtype) -> float:
+    """A launch, plus the longer of arithmetic at 780 TFLOP/s and the traffic of x and y at 2.9 TB/s."""
+    traffic = tokens * (layer.in_features + layer.out_features) * dtype.itemsize
+    return 1.5 + max(layer.flops(tokens) / 780e6, traffic / 2.9e6)
+
+
+def fma_peak_gflops(program: Path, threads: int) -> float:
+    output = subprocess.run([program, str(threads)], check=True, capture_output=True, text=True).stdout
+    return float(output.split()[0])
+
+
+def ttfuse_forms(cores: Sequence[Tensor]) -> list[tuple[str, Form]]:
+    layer = ttfuse.TTLinear.from_cores(cores)
+    return [("ttfuse", layer.freeze()), ("ttfuse_unfrozen", layer)]
+
+
+def measure(layer: Layer, options: argparse.Namespace) -> Iterator[tuple[int, Row]]:
+    device, dtype = options.device, options.dtype
+    cores = layer.random_cores(device, dtype)
+    copies = [peers.tt_peers(layer, cores, options.quick) + ttfuse_forms(cores) for _ in range(copies_for(device))]
+    weights = peers.dense_weights(layer, device, dtype)
+    with_fp8 = device == "cuda" and not options.quick and layer.in_features % 16 == layer.out_features % 16 == 0
+    fp8_forms = [peers.dense_fp8(weight) for weight in weights if with_fp8]
+    frozen = ttfuse.FrozenTTLinear(cores)
+    bonds = "x".join(map(str, layer.bonds))
+
+    for tokens in options.tokens or [n for n in layer.tokens if device == "cuda" or n <= MOST_CPU_TOKENS]:
+        timer = Timer(tokens, layer.in_features, device, dtype)
+        x = timer.inputs[0].clone()  # Timing writes to its inputs.
+        exact = exact_result(layer, cores, x)
+        times: dict[str, float] = {}
+        for k, (name, form) in enumerate(copies[0]):
+            check(name, f"{layer.name} {bonds}, {tokens} tokens", form(x), exact)
+            times[name] = min(times.get(name, math.inf), timer([forms[k][1] for forms in copies]))
+        times["best_tt_peer"] = min(time for name, time in times.items() if not name.startswith("ttfuse"))
+        times["dense"] = timer([peers.dense(weight) for weight in weights])
+        if fp8_forms:
+            times["dense_fp8"] = timer(fp8_forms, [x.to(torch.float8_e4m3fn) for x in timer.inputs])
+        labels: Row = {"layer": layer.name, "bonds": bonds, "tokens": tokens, "tactic": frozen.plan(tokens).split()[1]}
+        yield tokens, {**labels, **times, "speedup": times["best_tt_peer"] / times["ttfuse"]}
+
+
+def main() -> None:
+    options = parse_options()
+    peak = None
+    if options.device == "cpu":
+        peak = fma_peak_gflops(options.fma_peak, options.threads)
+        print(f"FMA peak: {peak:.1f} GFLOP/s")
+    columns, rows = columns_for(options), []
+    with options.output.open("w", buffering=1) as file:
+        writer = csv.DictWriter(file, columns, lineterminator="\n")
+        writer.writeheader()
+        print_line(columns)
+        for layer in options.layers:
+            for tokens, row in measure(layer, options):
+                if peak is None:
+                    row["floor"] = h100_floor_us(layer, tokens, options.dtype)
+                else:
+                    gflops = layer.flops(tokens) / float(row["ttfuse"]) / 1e3
+                    row |= {"gflops": gflops, "peak_share": gflops / peak}
+                print_line(columns, row)
+                writer.writerow({k: round(v, 2) if isinstance(v, float) else v for k, v in row.items()})
+                rows.append(row)
+    print_means(rows)
+    exit_if_wrong()
+
+
+if __name__ == "__main__":
+    main()
