@@ -6,7 +6,7 @@ from typing import Any
 from torch import Tensor
 
 from ttfuse._composite import epilogue
-from ttfuse._functional import autocast, autocast_dtype, in_forward_mode, needs_gradient, tt_linear
+from ttfuse._functional import autocast, autocast_dtype, is_transformed, needs_gradient, tt_linear
 from ttfuse._layer import TTLinear
 from ttfuse._module import TTModule, checked_ranks
 from ttfuse._operators import DTYPES, activation_number, ops
@@ -39,7 +39,7 @@ class FrozenTTLinear(TTModule):
         residual: Tensor | None = None,
     ) -> Tensor:
         number = 0 if activation is None else activation_number(activation)
-        packs_serve = self._engine_id != 0 and not in_forward_mode()
+        packs_serve = self._engine_id != 0 and not is_transformed()
         if (dtype := autocast_dtype(x)) is not None:
             x = autocast(x, dtype)
             if residual is not None and residual.dtype != x.dtype:

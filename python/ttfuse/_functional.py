@@ -33,9 +33,9 @@ def needs_gradient(*tensors: Tensor | None) -> bool:
     return False
 
 
-def in_forward_mode() -> bool:
-    """Dual tensors do not require grad, and a custom operator would drop their tangents without a word."""
-    return forward_ad._current_level >= 0
+def is_transformed() -> bool:
+    """Under forward-mode AD or torch.func, where a custom operator would drop tangents or have no batching rule."""
+    return forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active()
 
 
 def tt_linear(
@@ -61,7 +61,7 @@ def tt_linear(
         if residual is not None and residual.dtype != x.dtype:  # A float32 residual stream keeps its precision.
             return epilogue(tt_linear(x, cores, bias, active_rank, ranks=ranks), activation, residual)
 
-    if has_kernel(x.device, x.dtype) and not needs_gradient(x, bias, residual, *cores) and not in_forward_mode():
+    if has_kernel(x.device, x.dtype) and not needs_gradient(x, bias, residual, *cores) and not is_transformed():
         y: Tensor = _linear(x, cores, bias, ranks, active_rank, number, residual)
         return y
     if not torch.compiler.is_compiling():

@@ -85,7 +85,7 @@ class TTLinear(TTModule):
 
     def _weights(self) -> tuple[list[Tensor], Tensor | None]:
         cores = self.cores
-        return [getattr(cores, str(k)) for k in range(len(cores))], self.bias  # Indexing takes three times as long.
+        return [getattr(cores, str(k)) for k in range(len(cores))], self.bias  # Quicker than indexing.
 
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)

@@ -5,7 +5,7 @@ import torch
 from torch.autograd import forward_ad
 
 import ttfuse
-from reference import IN_FEATURES, OUT_FEATURES, assert_close, exact, linear, random_weights
+from reference import IN_FEATURES, OUT_FEATURES, assert_close, dense, exact, linear, random_weights
 
 
 def assert_gradients(y, expected, inputs):
@@ -48,6 +48,14 @@ def test_forward_mode_keeps_its_tangent(make_layer):
     x, tangent = torch.randn(2, 5, IN_FEATURES)
     with forward_ad.dual_level():
         assert_close(forward_ad.unpack_dual(layer(forward_ad.make_dual(x, tangent))).tangent, linear(tangent, cores))
+
+
+def test_torch_func_transforms(make_layer):
+    cores, bias = random_weights()
+    layer = make_layer(cores, bias)
+    x = torch.randn(4, IN_FEATURES)
+    assert_close(torch.vmap(layer)(x), linear(x, cores, bias))
+    assert_close(torch.func.jacrev(layer)(x[0]), dense(cores))
 
 
 def test_per_sample_gradients():
