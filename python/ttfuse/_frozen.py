@@ -10,7 +10,7 @@ from ttfuse._functional import autocast, autocast_dtype, is_transformed, needs_g
 from ttfuse._layer import TTLinear
 from ttfuse._module import TTModule, checked_ranks
 from ttfuse._operators import DTYPES, activation_number, ops
-from ttfuse._resident import pack, weights_in
+from ttfuse._resident import layout, pack, weights_in
 
 _frozen_linear = ops.frozen_linear.default
 
@@ -83,7 +83,9 @@ class FrozenTTLinear(TTModule):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)  # type: ignore[no-untyped-call]
-        self._declare(self._ranks)  # A pickle may come from another device or release.
+        _, engine_id = layout(self.resident, self._spec)
+        if engine_id != self._engine_id:  # Pickled on another device or by another release.
+            self._pack(*self._weights(), self._ranks)
 
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
         # Copies, since a write through a view would leave the packs behind.

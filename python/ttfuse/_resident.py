@@ -30,18 +30,26 @@ def weights_in(resident: Tensor, spec: Sequence[int]) -> tuple[list[Tensor], Ten
     return (views[:-1], views[-1]) if layer.has_bias else (views, None)
 
 
+def layout(neighbour: Tensor, spec: Sequence[int]) -> tuple[int, int]:
+    """The bytes needed on the device of `neighbour`, and the id of the engine that packs them, or 0 if none does."""
+    layer = decode(spec)
+    if not has_kernel(neighbour.device, layer.dtype):
+        return _regions(layer)[-1][0].stop, 0
+    size, engine_id = ops.resident_layout(neighbour, spec)
+    return size, engine_id
+
+
 @torch.inference_mode(False)  # Autograd cannot save an inference tensor for the gradient of x.
 @torch.no_grad()
 def pack(cores: Sequence[Tensor], bias: Tensor | None, spec: Sequence[int]) -> tuple[Tensor, int]:
-    """The resident bytes, and the id of the engine that packed them: 0 if there is no kernel to pack for."""
-    packs = has_kernel(cores[0].device, cores[0].dtype)
-    size, engine_id = ops.resident_layout(cores[0], spec) if packs else (_regions(decode(spec))[-1][0].stop, 0)
+    """The resident bytes, and the id of the engine that packed them."""
+    size, engine_id = layout(cores[0], spec)
     resident = torch.zeros(size, dtype=torch.uint8, device=cores[0].device)
     held_cores, held_bias = weights_in(resident, spec)
     for held, given in zip([*held_cores, held_bias], [*cores, bias], strict=True):
         if held is not None and given is not None:
             held.copy_(given)
-    if packs:
+    if engine_id != 0:
         ops.pack_(resident, spec)
     return resident, engine_id
 

@@ -69,6 +69,14 @@ def test_a_pickle_loads_on_another_device(gpu):
     assert_linear(loaded(x), x, cores, bias)
 
 
+def test_a_pickle_from_another_release_is_packed_again():
+    frozen = ttfuse.FrozenTTLinear(*random_weights())
+    plan, engine_id = frozen.plan(3), frozen._engine_id
+    frozen._engine_id ^= 1
+    loaded = pickle.loads(pickle.dumps(frozen))
+    assert (loaded.plan(3), loaded._engine_id) == (plan, engine_id)
+
+
 def test_bytes_from_elsewhere_run_from_their_cores(device):
     cores, bias = random_weights(dtype=torch.bfloat16)
     spec = torch.ops.ttfuse.spec_of(cores, bias, [])
