@@ -43,5 +43,6 @@ endif()
 
 if(TTFUSE_TESTS)
   enable_testing()
+  add_subdirectory(examples)
   add_subdirectory(tests/cpp)
 endif()

@@ -3,3 +3,8 @@ add_executable(ttfuse_tests ${test_sources})
 target_include_directories(ttfuse_tests PRIVATE "${PROJECT_SOURCE_DIR}/src")
 target_link_libraries(ttfuse_tests PRIVATE ttfuse fmt::fmt-header-only GTest::gtest_main GTest::gmock)
 add_test(NAME ttfuse_tests COMMAND ttfuse_tests WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
+
+find_package(Threads REQUIRED)
+add_executable(ttfuse_c_tests c_api_test.c)
+target_link_libraries(ttfuse_c_tests PRIVATE ttfuse Threads::Threads)
+add_test(NAME ttfuse_c_tests COMMAND ttfuse_c_tests c_api_test.safetensors)

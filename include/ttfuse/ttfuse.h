@@ -1,0 +1,118 @@
+/* The C API. A zeroed struct holds the defaults, except where a field says otherwise. */
+#ifndef TTFUSE_TTFUSE_H
+#define TTFUSE_TTFUSE_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Like any rank at or above the largest bond, this means the whole layer. */
+#define TTFUSE_FULL_RANK INT64_MAX
+#define TTFUSE_ANY_WORKSPACE SIZE_MAX
+#define TTFUSE_WORKSPACE_ALIGNMENT 64
+
+typedef enum ttfuse_status {
+  TTFUSE_OK,
+  TTFUSE_INVALID_ARGUMENT,
+  TTFUSE_FILE_ERROR,
+  TTFUSE_DEVICE_ERROR,
+  TTFUSE_OUT_OF_MEMORY,
+  TTFUSE_INTERNAL_ERROR
+} ttfuse_status;
+
+/* These three are plain integers, so that a wrong value can be refused. */
+typedef int32_t ttfuse_dtype;
+enum { TTFUSE_DEFAULT_DTYPE, TTFUSE_FLOAT32, TTFUSE_FLOAT16, TTFUSE_BFLOAT16, TTFUSE_FLOAT64 };
+typedef int32_t ttfuse_activation;
+enum { TTFUSE_NO_ACTIVATION, TTFUSE_RELU, TTFUSE_GELU, TTFUSE_SILU };
+typedef int32_t ttfuse_device_kind;
+enum { TTFUSE_CPU, TTFUSE_CUDA };
+
+typedef struct ttfuse_device {
+  ttfuse_device_kind kind;
+  int32_t index;
+} ttfuse_device;
+
+typedef struct ttfuse_core {
+  const void* data;
+  int64_t shape[4];   /* rank_left, out, in, rank_right */
+  int64_t strides[4]; /* In elements. All 0 means contiguous. */
+} ttfuse_core;
+
+/* Borrowed, and not needed once the layer is created. */
+typedef struct ttfuse_weights {
+  const ttfuse_core* cores;
+  size_t core_count;
+  ttfuse_dtype dtype;   /* Of the cores and the bias. It has no default. */
+  const void* bias;     /* out_features values, or NULL. */
+  const int64_t* ranks; /* The declared ranks, in host memory. None allows every rank. */
+  size_t rank_count;
+  ttfuse_device device; /* Where the cores and the bias are. */
+} ttfuse_weights;
+
+typedef struct ttfuse_options {
+  ttfuse_device device;      /* Where the layer runs. */
+  ttfuse_dtype dtype;        /* Of x and y. By default the cores' type, or float32 for float64 cores. */
+  size_t max_resident_bytes; /* 0 takes the default. The cores and bias are kept whatever it is. */
+} ttfuse_options;
+
+/* Its pointers are valid as long as the layer is. */
+typedef struct ttfuse_layer_info {
+  int64_t in_features, out_features, full_rank, parameters;
+  size_t core_count;
+  const int64_t* ranks; /* The declared ranks. */
+  size_t rank_count;
+  int32_t has_bias;
+  ttfuse_dtype dtype; /* Of x and y. */
+  ttfuse_device device;
+  size_t resident_bytes;
+} ttfuse_layer_info;
+
+/* y = activation(x W^T + bias + residual). All buffers are on the layer's device and of its type. */
+typedef struct ttfuse_call {
+  const void* x; /* tokens x in_features */
+  void* y;       /* tokens x out_features, packed, and apart from x. */
+  int64_t tokens;
+  int64_t rank;     /* At least 1. It has no default: pass TTFUSE_FULL_RANK for the whole layer. */
+  int64_t x_stride; /* Elements from one row of x to the next. 0 means packed. */
+  ttfuse_activation activation;
+  const void* residual; /* NULL, or shaped like y. It may be y itself. */
+  void* workspace;      /* Aligned to TTFUSE_WORKSPACE_ALIGNMENT, and used by one call at a time. */
+  size_t workspace_bytes;
+  void* stream;    /* A cudaStream_t. */
+  int32_t threads; /* CPU threads. 0 takes OpenMP's setting. */
+} ttfuse_call;
+
+/* A prepared layer. It is safe to use from many threads. */
+typedef struct ttfuse_layer ttfuse_layer;
+
+const char* ttfuse_version(void);
+/* The message of this thread's latest failure, or "". Valid until the next one. */
+const char* ttfuse_last_error(void);
+ttfuse_status ttfuse_cuda_device_count(int32_t* count);
+
+/* `options` may be NULL. On failure `*layer` is NULL. */
+ttfuse_status ttfuse_layer_create(const ttfuse_weights* weights, const ttfuse_options* options, ttfuse_layer** layer);
+/* Reads a safetensors file. `name` may be NULL if it has only one layer. */
+ttfuse_status ttfuse_layer_load(const char* path, const char* name, const ttfuse_options* options,
+                                ttfuse_layer** layer);
+/* NULL is allowed. */
+void ttfuse_layer_destroy(ttfuse_layer* layer);
+
+ttfuse_status ttfuse_layer_query(const ttfuse_layer* layer, ttfuse_layer_info* info);
+/* The workspace that the fastest plan needs. With less, a call takes the fastest plan that fits. */
+ttfuse_status ttfuse_layer_workspace_bytes(const ttfuse_layer* layer, int64_t tokens, int64_t rank, size_t* bytes);
+/* Describes the plan of such a call. `*text` is valid until this thread asks for another. */
+ttfuse_status ttfuse_layer_plan_text(const ttfuse_layer* layer, int64_t tokens, int64_t rank, size_t workspace_bytes,
+                                     const char** text);
+/* Does not allocate or synchronise. */
+ttfuse_status ttfuse_layer_run(const ttfuse_layer* layer, const ttfuse_call* call);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

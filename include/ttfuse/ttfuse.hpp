@@ -1,0 +1,7 @@
+// The whole C++ API.
+#pragma once
+
+#include "ttfuse/error.hpp"
+#include "ttfuse/layer.hpp"
+#include "ttfuse/layer_file.hpp"
+#include "ttfuse/modes.hpp"

@@ -1,0 +1,174 @@
+#include "tt/check.hpp"
+#include "ttfuse/ttfuse.h"
+#include "ttfuse/ttfuse.hpp"
+
+struct ttfuse_layer : ttfuse::Layer {
+  using Layer::Layer;
+};
+
+namespace {
+
+using namespace ttfuse;
+
+static_assert(TTFUSE_FULL_RANK == kFullRank && TTFUSE_ANY_WORKSPACE == kAnyWorkspace);
+static_assert(TTFUSE_WORKSPACE_ALIGNMENT == kWorkspaceAlignment);
+
+// In the order of the values that they are looked up by.
+constexpr std::array kStatuses{TTFUSE_INVALID_ARGUMENT, TTFUSE_FILE_ERROR, TTFUSE_DEVICE_ERROR, TTFUSE_OUT_OF_MEMORY};
+constexpr std::array kDTypes{DType::f32, DType::f16, DType::bf16, DType::f64};
+constexpr std::array kActivations{Activation::none, Activation::relu, Activation::gelu, Activation::silu};
+constexpr std::array kDeviceKinds{Device::Kind::cpu, Device::Kind::cuda};
+
+/// Of fixed size, so that reporting a failure cannot fail.
+thread_local std::array<char, 4096> last_error{};
+
+ttfuse_status report(ttfuse_status status, const char* message) noexcept {
+  std::snprintf(last_error.data(), last_error.size(), "%s", message);
+  return status;
+}
+
+template <class Action>
+ttfuse_status guarded(Action action) noexcept {
+  try {
+    action();
+    return TTFUSE_OK;
+  } catch (const Error& error) {
+    return report(kStatuses[static_cast<size_t>(error.kind())], error.what());
+  } catch (const std::bad_alloc&) {
+    return report(TTFUSE_OUT_OF_MEMORY, "out of host memory");
+  } catch (const std::exception& error) {
+    return report(TTFUSE_INTERNAL_ERROR, error.what());
+  } catch (...) {
+    return report(TTFUSE_INTERNAL_ERROR, "an unknown exception");
+  }
+}
+
+template <class T>
+T& checked(T* pointer, std::string_view name) {
+  if (pointer == nullptr) fail(ErrorKind::invalid_argument, "{} is a null pointer", name);
+  return *pointer;
+}
+
+template <class T>
+std::span<const T> checked_list(const T* items, size_t count, size_t limit, std::string_view name) {
+  require(count <= limit, "there are {} {}, but the limit is {}", count, name, limit);
+  return {count == 0 ? nullptr : &checked(items, name), count};
+}
+
+template <class T, size_t N>
+T from_code(const std::array<T, N>& values, int32_t code, std::string_view name, int32_t first = 0) {
+  const int32_t last = first + static_cast<int32_t>(N) - 1;
+  require(code >= first && code <= last, "{} is {}, expected {} to {}", name, code, first, last);
+  return values[code - first];
+}
+
+DType to_dtype(ttfuse_dtype dtype) { return from_code(kDTypes, dtype, "dtype", TTFUSE_FLOAT32); }
+
+Device to_device(ttfuse_device device) {
+  return {from_code(kDeviceKinds, device.kind, "the device kind"), device.index};
+}
+
+Options to_options(const ttfuse_options* given) {
+  if (given == nullptr) return {};
+  Options options{to_device(given->device)};
+  if (given->dtype != TTFUSE_DEFAULT_DTYPE) options.dtype = to_dtype(given->dtype);
+  if (given->max_resident_bytes > 0) options.max_resident_bytes = given->max_resident_bytes;
+  return options;
+}
+
+Weights to_weights(const ttfuse_weights& given) {
+  const auto ranks = checked_list(given.ranks, given.rank_count, kMaxBond, "ranks");
+  const auto cores = checked_list(given.cores, given.core_count, kMaxCores, "cores");
+  std::vector<CoreShape> shapes(cores.size());
+  std::ranges::transform(cores, shapes.begin(), [](const ttfuse_core& core) {
+    return CoreShape{core.shape[0], core.shape[1], core.shape[2], core.shape[3]};
+  });
+  // Checked before any stride is worked out from them.
+  const Shape shape(shapes);
+  Weights weights{{}, to_dtype(given.dtype), given.bias, {ranks.begin(), ranks.end()}, to_device(given.device)};
+  for (size_t k = 0; k < cores.size(); ++k) {
+    CoreView& view = weights.cores.emplace_back(CoreView::contiguous(cores[k].data, shape.cores()[k]));
+    if (std::ranges::count(cores[k].strides, 0) < 4) view.strides = std::to_array(cores[k].strides);
+  }
+  return weights;
+}
+
+}  // namespace
+
+const char* ttfuse_version() { return TTFUSE_VERSION; }
+
+const char* ttfuse_last_error() { return last_error.data(); }
+
+ttfuse_status ttfuse_cuda_device_count(int32_t* count) {
+  return guarded([&] { checked(count, "count") = cuda_device_count(); });
+}
+
+ttfuse_status ttfuse_layer_create(const ttfuse_weights* weights, const ttfuse_options* options, ttfuse_layer** layer) {
+  return guarded([&] {
+    checked(layer, "layer") = nullptr;
+    *layer = new ttfuse_layer(to_weights(checked(weights, "weights")), to_options(options));
+  });
+}
+
+ttfuse_status ttfuse_layer_load(const char* path, const char* name, const ttfuse_options* options,
+                                ttfuse_layer** layer) {
+  return guarded([&] {
+    checked(layer, "layer") = nullptr;
+    const TensorFile file = read_safetensors(&checked(path, "path"));
+    const OwnedWeights loaded = name == nullptr ? load_layer(file) : load_layer(file, name);
+    *layer = new ttfuse_layer(loaded.weights(), to_options(options));
+  });
+}
+
+void ttfuse_layer_destroy(ttfuse_layer* layer) { delete layer; }
+
+ttfuse_status ttfuse_layer_query(const ttfuse_layer* layer, ttfuse_layer_info* info) {
+  return guarded([&] {
+    const Engine& engine = checked(layer, "layer").engine();
+    const LayerSpec& spec = engine.spec();
+    checked(info, "info") = {.in_features = spec.shape.in_features(),
+                             .out_features = spec.shape.out_features(),
+                             .full_rank = spec.shape.full_rank(),
+                             .parameters = spec.shape.parameters(),
+                             .core_count = spec.shape.cores().size(),
+                             .ranks = spec.ranks.data(),
+                             .rank_count = spec.ranks.size(),
+                             .has_bias = spec.has_bias ? 1 : 0,
+                             .dtype = TTFUSE_FLOAT32 + static_cast<int32_t>(engine.dtype()),
+                             .device = {engine.device().is_cuda() ? TTFUSE_CUDA : TTFUSE_CPU, engine.device().index},
+                             .resident_bytes = engine.resident_bytes()};
+  });
+}
+
+ttfuse_status ttfuse_layer_workspace_bytes(const ttfuse_layer* layer, int64_t tokens, int64_t rank, size_t* bytes) {
+  return guarded(
+      [&] { checked(bytes, "bytes") = checked(layer, "layer").engine().plan(tokens, rank).workspace_bytes; });
+}
+
+ttfuse_status ttfuse_layer_plan_text(const ttfuse_layer* layer, int64_t tokens, int64_t rank, size_t workspace_bytes,
+                                     const char** text) {
+  return guarded([&] {
+    thread_local std::string latest;
+    latest = to_string(checked(layer, "layer").engine().plan(tokens, rank, workspace_bytes));
+    checked(text, "text") = latest.c_str();
+  });
+}
+
+ttfuse_status ttfuse_layer_run(const ttfuse_layer* layer, const ttfuse_call* call) {
+  return guarded([&] {
+    const ttfuse_call& given = checked(call, "call");
+    require(given.threads >= 0, "threads is {}, expected at least 0", given.threads);
+    checked(layer, "layer")
+        .run({.x = given.x,
+              .y = given.y,
+              .tokens = given.tokens,
+              .rank = given.rank,
+              .x_stride = given.x_stride,
+              .activation = from_code(kActivations, given.activation, "activation"),
+              .residual = given.residual,
+              .workspace = given.workspace,
+              .workspace_bytes = given.workspace_bytes,
+              .stream = given.stream,
+              .threads = given.threads});
+  });
+}

@@ -1,0 +1,141 @@
+/* Usage: ttfuse_c_tests SCRATCH_FILE */
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "ttfuse/ttfuse.h"
+
+#define CHECK(condition) check(condition, #condition, __LINE__)
+#define CHECK_OK(call) CHECK((call) == TTFUSE_OK)
+#define CHECK_FAILS(call, status, message) CHECK((call) == (status) && strstr(ttfuse_last_error(), message) != NULL)
+
+static void check(int holds, const char* condition, int line) {
+  if (holds) return;
+  fprintf(stderr, "line %d: %s\nlast error: %s\n", line, condition, ttfuse_last_error());
+  exit(EXIT_FAILURE);
+}
+
+/* Low rank: W = [[1, 2], [3, -4]] times [[1, 0, 2], [0, 1, 1]]. The second core is stored transposed. */
+static const float kDown[] = {1, 0, 0, 1, 2, 1};
+static const float kUp[] = {1, 2, 3, -4};
+static const float kBias[] = {10, -10};
+static const int64_t kRanks[] = {2};
+static const ttfuse_core kCores[] = {{.data = kDown, .shape = {1, 1, 3, 2}},
+                                     {.data = kUp, .shape = {2, 2, 1, 1}, .strides = {1, 2, 0, 0}}};
+static const ttfuse_weights kWeights = {.cores = kCores, .core_count = 2, .dtype = TTFUSE_FLOAT32, .bias = kBias};
+
+static void runs_every_field_of_a_call(const ttfuse_layer* layer) {
+  const float x[] = {1, 1, 1, 99, 4, 0, 0};
+  float y[4];
+  ttfuse_call call = {.x = x, .y = y, .tokens = 2, .rank = TTFUSE_FULL_RANK, .x_stride = 4, .threads = 1};
+  CHECK_OK(ttfuse_layer_workspace_bytes(layer, call.tokens, call.rank, &call.workspace_bytes));
+  call.workspace = aligned_alloc(TTFUSE_WORKSPACE_ALIGNMENT, call.workspace_bytes);
+  CHECK_OK(ttfuse_layer_run(layer, &call));
+  CHECK(y[0] == 17 && y[1] == -9 && y[2] == 14 && y[3] == 2);
+
+  call.rank = 1;
+  call.residual = y;
+  call.activation = TTFUSE_RELU;
+  CHECK_OK(ttfuse_layer_run(layer, &call));
+  CHECK(y[0] == 30 && y[1] == 0 && y[2] == 28 && y[3] == 4);
+  free(call.workspace);
+  CHECK_OK(ttfuse_layer_run(layer, &(ttfuse_call){.rank = 1}));
+}
+
+static void describes_itself(const ttfuse_layer* layer) {
+  ttfuse_layer_info info;
+  CHECK_OK(ttfuse_layer_query(layer, &info));
+  CHECK(info.in_features == 3 && info.out_features == 2 && info.full_rank == 2 && info.parameters == 10);
+  CHECK(info.core_count == 2 && info.rank_count == 0 && info.has_bias && info.resident_bytes > 0);
+  CHECK(info.dtype == TTFUSE_FLOAT32 && info.device.kind == TTFUSE_CPU);
+  const char* text = "";
+  CHECK_OK(ttfuse_layer_plan_text(layer, 7, 1, TTFUSE_ANY_WORKSPACE, &text));
+  CHECK(strstr(text, "7 tokens at rank 1") != NULL);
+}
+
+static void refuses_bad_calls(const ttfuse_layer* layer) {
+  const ttfuse_status invalid = TTFUSE_INVALID_ARGUMENT;
+  CHECK_FAILS(ttfuse_layer_run(layer, &(ttfuse_call){.rank = 0}), invalid, "rank is 0");
+  CHECK_FAILS(ttfuse_layer_run(layer, &(ttfuse_call){.tokens = 1, .rank = 1}), invalid, "x is a null pointer");
+  CHECK_FAILS(ttfuse_layer_run(layer, &(ttfuse_call){.rank = 1, .activation = 9}), invalid, "activation is 9");
+  CHECK_FAILS(ttfuse_layer_run(layer, NULL), invalid, "call is a null pointer");
+  CHECK_FAILS(ttfuse_layer_run(NULL, &(ttfuse_call){.rank = 1}), invalid, "layer is a null pointer");
+  CHECK_FAILS(ttfuse_layer_query(layer, NULL), invalid, "info is a null pointer");
+}
+
+static void refuses_bad_layers(ttfuse_layer* stale) {
+  ttfuse_layer* layer = stale;
+  ttfuse_weights weights = kWeights;
+  weights.core_count = 1;
+  CHECK_FAILS(ttfuse_layer_create(&weights, NULL, &layer), TTFUSE_INVALID_ARGUMENT, "cores.0 has right rank 2");
+  CHECK(layer == NULL);
+  weights = kWeights;
+  weights.dtype = TTFUSE_DEFAULT_DTYPE;
+  CHECK_FAILS(ttfuse_layer_create(&weights, NULL, &layer), TTFUSE_INVALID_ARGUMENT, "dtype is 0, expected 1 to 4");
+
+  ttfuse_options options = {.device = {.kind = TTFUSE_CUDA}};
+  CHECK_OK(ttfuse_cuda_device_count(&options.device.index));
+  CHECK_FAILS(ttfuse_layer_create(&kWeights, &options, &layer), TTFUSE_DEVICE_ERROR, "cuda:");
+  ttfuse_layer_destroy(layer);
+}
+
+static void keeps_options_and_declared_ranks(void) {
+  ttfuse_weights weights = kWeights;
+  weights.ranks = kRanks;
+  weights.rank_count = 1;
+  ttfuse_layer* layer = NULL;
+  CHECK_OK(ttfuse_layer_create(&weights, &(ttfuse_options){.dtype = TTFUSE_BFLOAT16}, &layer));
+  ttfuse_layer_info info;
+  CHECK_OK(ttfuse_layer_query(layer, &info));
+  CHECK(info.dtype == TTFUSE_BFLOAT16 && info.rank_count == 1 && info.ranks[0] == 2);
+  CHECK_FAILS(ttfuse_layer_run(layer, &(ttfuse_call){.rank = 1}), TTFUSE_INVALID_ARGUMENT, "declared ranks [2]");
+  ttfuse_layer_destroy(layer);
+}
+
+static void loads_a_file(const char* path) {
+  const char header[] = "{\"up.cores.0\":{\"dtype\":\"F32\",\"shape\":[1,2,2,1],\"data_offsets\":[0,16]}}";
+  const uint64_t length = strlen(header);
+  FILE* file = fopen(path, "wb");
+  CHECK(file != NULL);
+  CHECK(fwrite(&length, sizeof length, 1, file) && fputs(header, file) >= 0 && fwrite(kUp, sizeof kUp, 1, file));
+  CHECK(fclose(file) == 0);
+
+  ttfuse_layer* layer = NULL;
+  CHECK_FAILS(ttfuse_layer_load(path, "down", NULL, &layer), TTFUSE_FILE_ERROR, "its layers are: \"up\"");
+  CHECK_OK(ttfuse_layer_load(path, NULL, NULL, &layer));
+  CHECK(remove(path) == 0);
+  float y[2];
+  CHECK_OK(ttfuse_layer_run(layer, &(ttfuse_call){.x = kBias, .y = y, .tokens = 1, .rank = 1}));
+  CHECK(y[0] == -10 && y[1] == 70);
+  ttfuse_layer_destroy(layer);
+  CHECK_FAILS(ttfuse_layer_load(path, NULL, NULL, &layer), TTFUSE_FILE_ERROR, "No such file");
+}
+
+static void* fail_on_a_new_thread(void* unused) {
+  CHECK(strlen(ttfuse_last_error()) == 0);
+  CHECK_FAILS(ttfuse_cuda_device_count(NULL), TTFUSE_INVALID_ARGUMENT, "count is a null pointer");
+  return unused;
+}
+
+static void keeps_a_message_for_each_thread(void) {
+  CHECK(ttfuse_layer_run(NULL, NULL) != TTFUSE_OK);
+  pthread_t thread;
+  CHECK(pthread_create(&thread, NULL, fail_on_a_new_thread, NULL) == 0 && pthread_join(thread, NULL) == 0);
+  CHECK(strcmp(ttfuse_last_error(), "call is a null pointer") == 0);
+}
+
+int main(int argc, char** argv) {
+  CHECK(argc == 2);
+  ttfuse_layer* layer = NULL;
+  CHECK_OK(ttfuse_layer_create(&kWeights, NULL, &layer));
+  runs_every_field_of_a_call(layer);
+  describes_itself(layer);
+  refuses_bad_calls(layer);
+  refuses_bad_layers(layer);
+  ttfuse_layer_destroy(layer);
+  keeps_options_and_declared_ranks();
+  loads_a_file(argv[1]);
+  keeps_a_message_for_each_thread();
+  return EXIT_SUCCESS;
+}
