@@ -36,6 +36,7 @@ target_link_options(ttfuse PRIVATE LINKER:--exclude-libs,ALL)
 foreach(part tt io plan cpu cuda runtime)
   add_subdirectory(src/${part})
 endforeach()
+add_subdirectory(cli)
 
 if(TTFUSE_TORCH)
   add_subdirectory(adapters/torch)

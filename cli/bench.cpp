@@ -1,0 +1,130 @@
+#include "commands.hpp"
+#include "random_values.hpp"
+#include "report.hpp"
+#include "sweep.hpp"
+#include "trial.hpp"
+#include "tt/check.hpp"
+
+namespace ttfuse::cli {
+namespace {
+
+/// A larger dense layer is not built, and so not timed.
+constexpr size_t kMaxDenseBytes = size_t{2} << 30;
+
+struct Arguments {
+  Sweep sweep;
+  int threads = 0;
+  bool check = false;
+  bool json = false;
+};
+
+struct Result {
+  Plan plan;
+  double us;
+  double error;
+  std::optional<double> dense_us = {};
+};
+
+size_t core_bytes(const Engine& engine, int64_t rank) {
+  return engine.spec().shape.parameters(rank) * size_of(engine.dtype());
+}
+
+size_t dense_bytes(const Engine& engine) {
+  return engine.spec().shape.in_features() * engine.spec().shape.out_features() * size_of(engine.dtype());
+}
+
+/// A layer of one core, which runs as a plain GEMM.
+std::optional<Layer> dense_like(const Engine& engine) {
+  if (dense_bytes(engine) > kMaxDenseBytes) return {};
+  const LayerSpec& spec = engine.spec();
+  const Shape shape({{1, spec.shape.out_features(), spec.shape.in_features(), 1}});
+  return Layer(random_weights({shape, engine.dtype(), spec.has_bias}).weights(), {engine.device()});
+}
+
+std::vector<Result> measure(const Layer& layer, const Weights& weights, const Arguments& arguments) {
+  const Engine& engine = layer.engine();
+  // Planned first, so that a bad case is refused before any time is spent.
+  std::vector<Plan> plans;
+  for (const auto [tokens, rank] : arguments.sweep.cases(engine)) {
+    require(tokens >= 1, "--tokens has {}, expected at least 1", tokens);
+    plans.push_back(engine.plan(tokens, rank, arguments.sweep.max_workspace_bytes()));
+  }
+
+  const std::optional<Layer> dense = dense_like(engine);
+  std::vector<Result> results;
+  for (auto plan = plans.begin(); plan != plans.end();) {
+    const int64_t tokens = plan->tokens;
+    Trial trial(engine, tokens, arguments.threads);
+    std::optional<double> dense_us;
+    if (dense) dense_us = trial.time_us(*dense, dense->engine().plan(tokens));
+    for (; plan != plans.end() && plan->tokens == tokens; ++plan) {
+      const double us = trial.time_us(layer, *plan);
+      results.push_back({*plan, us, trial.error(weights, plan->rank), dense_us});
+    }
+  }
+  return results;
+}
+
+void print_text(const Engine& engine, const std::vector<Result>& results) {
+  print_heading(engine);
+  fmt::println("memory  {} prepared, against {} dense\n", format_bytes(engine.resident_bytes()),
+               format_bytes(dense_bytes(engine)));
+  std::vector<Row> rows{{"tokens", "rank", "tactic", "ttfuse us", "dense us", "speed-up", "cores", "smaller", "error"}};
+  for (const auto& [plan, us, error, dense_us] : results) {
+    const size_t bytes = core_bytes(engine, plan.rank);
+    rows.push_back({fmt::to_string(plan.tokens), fmt::to_string(plan.rank), std::string(to_string(plan.tactic)),
+                    fmt::format("{:.1f}", us), dense_us ? fmt::format("{:.1f}", *dense_us) : "-",
+                    dense_us ? fmt::format("{:.2f}x", *dense_us / us) : "-", format_bytes(bytes),
+                    fmt::format("{:.1f}x", static_cast<double>(dense_bytes(engine)) / static_cast<double>(bytes)),
+                    fmt::format("{:.1e}", error)});
+  }
+  print_table(rows, 0);
+  fmt::println("\nTimes are medians over warm buffers. The error is relative, against a float64 reference.");
+  fmt::println("Dense runs on {}.", engine.device().is_cuda() ? "cuBLASLt" : "ttfuse's own CPU GEMM");
+}
+
+Json json_report(const Engine& engine, const std::vector<Result>& results) {
+  Json report = json_of(engine);
+  report["buffers"] = "warm";
+  report["dense_bytes"] = dense_bytes(engine);
+  for (const auto& [plan, us, error, dense_us] : results) {
+    report["results"]
+        .emplace_back(json_of(plan))
+        .update({{"us", us},
+                 {"dense_us", dense_us ? Json(*dense_us) : Json()},
+                 {"speed_up", dense_us ? Json(*dense_us / us) : Json()},
+                 {"core_bytes", core_bytes(engine, plan.rank)},
+                 {"error", error}});
+  }
+  return report;
+}
+
+void check_errors(DType dtype, const std::vector<Result>& results) {
+  const std::map<DType, double> bounds{{DType::f32, 1e-5}, {DType::f16, 2e-3}, {DType::bf16, 1e-2}};
+  for (const Result& result : results) {
+    require(result.error < bounds.at(dtype), "the error for {} tokens at rank {} is {:.1e}, expected below {} for {}",
+            result.plan.tokens, result.plan.rank, result.error, bounds.at(dtype), to_string(dtype));
+  }
+}
+
+void bench(const Arguments& arguments) {
+  const OwnedWeights owned = arguments.sweep.weights();
+  const Layer layer(owned.weights(), arguments.sweep.options());
+  const std::vector<Result> results = measure(layer, owned.weights(), arguments);
+  arguments.json ? print_json(json_report(layer.engine(), results)) : print_text(layer.engine(), results);
+  if (arguments.check) check_errors(layer.engine().dtype(), results);
+}
+
+}  // namespace
+
+void add_bench(CLI::App& app) {
+  const auto arguments = std::make_shared<Arguments>();
+  CLI::App& command = *app.add_subcommand("bench", "Time a layer beside a dense one, and measure its error");
+  arguments->sweep.add_options(command);
+  add_threads_option(command, arguments->threads);
+  command.add_flag("--check", arguments->check, "Fail if an error is above the bound for its type");
+  add_json_flag(command, arguments->json);
+  command.callback([arguments] { bench(*arguments); });
+}
+
+}  // namespace ttfuse::cli

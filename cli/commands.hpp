@@ -1,0 +1,13 @@
+#pragma once
+
+#include <CLI/CLI.hpp>
+
+namespace ttfuse::cli {
+
+// Each adds its subcommand, which does its work when the command line is parsed.
+void add_run(CLI::App& app);
+void add_inspect(CLI::App& app);
+void add_plan(CLI::App& app);
+void add_bench(CLI::App& app);
+
+}  // namespace ttfuse::cli

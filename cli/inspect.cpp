@@ -1,0 +1,83 @@
+#include "commands.hpp"
+#include "io/messages.hpp"
+#include "options.hpp"
+#include "report.hpp"
+
+namespace ttfuse::cli {
+namespace {
+
+struct Arguments {
+  std::string file;
+  std::optional<std::string> layer;
+  bool json = false;
+};
+
+/// Quotes are needed only where text is empty or has something to escape.
+std::string printable(const std::string& text) {
+  const std::string quoted = quote(text);
+  return !text.empty() && quoted == '"' + text + '"' ? text : quoted;
+}
+
+void print_layers(const std::vector<StoredLayer>& layers) {
+  if (layers.empty()) return fmt::println("no layers");
+  std::vector<Row> rows{{"layer", "features", "modes", "dtype", "bias", "ranks", "parameters", "of dense"}};
+  for (const StoredLayer& layer : layers) {
+    const auto& [shape, dtype, has_bias, ranks] = layer.spec;
+    const auto dense = static_cast<double>(shape.in_features() * shape.out_features());
+    rows.push_back({printable(layer.name), fmt::format("{} -> {}", shape.in_features(), shape.out_features()),
+                    to_string(shape), std::string(to_string(dtype)), has_bias ? "yes" : "no",
+                    ranks.empty() ? "any" : fmt::to_string(fmt::join(ranks, ",")), fmt::to_string(shape.parameters()),
+                    fmt::format("{:.2f}%", 100 * static_cast<double>(shape.parameters()) / dense)});
+  }
+  print_table(rows, 6);
+}
+
+void print_text(const std::vector<StoredLayer>& layers, const TensorFile& rest) {
+  print_layers(layers);
+  std::vector<Row> tensors{{"tensor", "dtype", "shape", "size"}};
+  for (const auto& [name, tensor] : rest.tensors) {
+    tensors.push_back({printable(name), tensor.dtype, fmt::to_string(tensor.shape), format_bytes(tensor.bytes.size())});
+  }
+  std::vector<Row> metadata{{"metadata", "value"}};
+  for (const auto& [key, value] : rest.metadata) metadata.push_back({printable(key), printable(value)});
+  for (const std::vector<Row>& table : {tensors, metadata}) {
+    if (table.size() == 1) continue;
+    fmt::println("");
+    print_table(table, 3);
+  }
+}
+
+Json json_report(const std::vector<StoredLayer>& layers, const TensorFile& rest) {
+  Json report{{"layers", Json::array()}, {"tensors", Json::array()}, {"metadata", rest.metadata}};
+  for (const StoredLayer& layer : layers) {
+    report["layers"].emplace_back(Json{{"name", layer.name}}).update(json_of(layer.spec));
+  }
+  for (const auto& [name, tensor] : rest.tensors) {
+    report["tensors"].push_back(
+        {{"name", name}, {"dtype", tensor.dtype}, {"shape", tensor.shape}, {"bytes", tensor.bytes.size()}});
+  }
+  return report;
+}
+
+void inspect(const Arguments& arguments) {
+  TensorFile file = read_safetensors(arguments.file);
+  const auto layers = arguments.layer ? std::vector{find_layer(file, arguments.layer)} : list_layers(file);
+  if (arguments.layer) file.tensors.clear();
+  for (const StoredLayer& layer : layers) {
+    for (const std::string& name : layer.tensor_names) file.tensors.erase(name);
+  }
+  arguments.json ? print_json(json_report(layers, file)) : print_text(layers, file);
+}
+
+}  // namespace
+
+void add_inspect(CLI::App& app) {
+  const auto arguments = std::make_shared<Arguments>();
+  CLI::App& command = *app.add_subcommand("inspect", "List a file's layers, other tensors and metadata");
+  command.add_option("FILE", arguments->file, "A safetensors file")->required()->type_name("");
+  add_layer_option(command, arguments->layer)->description("Show only this layer");
+  add_json_flag(command, arguments->json);
+  command.callback([arguments] { inspect(*arguments); });
+}
+
+}  // namespace ttfuse::cli

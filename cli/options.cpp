@@ -1,0 +1,81 @@
+#include "options.hpp"
+
+#include <charconv>
+
+#include "io/messages.hpp"
+
+namespace ttfuse::cli {
+namespace {
+
+template <class Integer>
+std::optional<Integer> parse_integer(std::string_view text) {
+  Integer value = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
+  if (error != std::errc{} || end != text.end()) return {};
+  return value;
+}
+
+[[noreturn]] void refuse(const std::string& option, std::string_view text, std::string_view expected) {
+  throw CLI::ValidationError(option, fmt::format("got {}, expected {}", quote(text), expected));
+}
+
+std::vector<int64_t> parse_list(const std::string& option, std::string_view text) {
+  std::vector<int64_t> list;
+  for (size_t begin = 0; begin <= text.size();) {
+    const size_t end = std::min(text.find_first_of(",x", begin), text.size());
+    const auto value = parse_integer<int64_t>(text.substr(begin, end - begin));
+    if (!value) refuse(option, text, "integers such as 4,8,16");
+    list.push_back(*value);
+    begin = end + 1;
+  }
+  return list;
+}
+
+std::optional<Device> parse_device(std::string_view text) {
+  constexpr std::string_view kNumbered = "cuda:";
+  if (text == "auto") return {};
+  if (text == "cpu") return Device::cpu();
+  if (text == "cuda") return Device::cuda();
+  const auto index =
+      text.starts_with(kNumbered) ? parse_integer<uint16_t>(text.substr(kNumbered.size())) : std::nullopt;
+  if (!index) refuse("--device", text, "auto, cpu, cuda or cuda:N");
+  return Device::cuda(*index);
+}
+
+}  // namespace
+
+CLI::Option* add_list(CLI::App& command, const std::string& name, std::vector<int64_t>& list, const std::string& help) {
+  const auto append = [name, &list](const std::vector<std::string>& texts) {
+    for (const std::string& text : texts) std::ranges::copy(parse_list(name, text), std::back_inserter(list));
+  };
+  return command.add_option_function<std::vector<std::string>>(name, append, help)
+      ->allow_extra_args(false)
+      ->option_text("N,N,...");
+}
+
+CLI::Option* add_layer_option(CLI::App& command, std::optional<std::string>& layer) {
+  // Bound directly, an empty name would read as no name.
+  const auto set = [&layer](const std::string& name) { layer = name; };
+  return command.add_option_function<std::string>("--layer", set, "The layer, if the file has several")
+      ->type_name("NAME");
+}
+
+void add_json_flag(CLI::App& command, bool& json) { command.add_flag("--json", json, "Print JSON"); }
+
+void add_threads_option(CLI::App& command, int& threads) {
+  constexpr int kMaxThreads = 1024;
+  command.add_option("--threads", threads, "CPU threads (default: OpenMP's setting)")
+      ->check(CLI::Range(1, kMaxThreads))
+      ->option_text("N");
+}
+
+void Placement::add_options(CLI::App& command) {
+  const auto set_device = [this](const std::string& text) { device_ = parse_device(text); };
+  command.add_option_function<std::string>("--device", set_device, "auto (the default), cpu, cuda or cuda:N")
+      ->type_name("DEVICE");
+  command.add_option("--max-workspace", max_workspace_bytes_, "A limit such as 0 or 64MiB (default: none)")
+      ->transform(CLI::AsSizeValue(true))
+      ->option_text("SIZE");
+}
+
+}  // namespace ttfuse::cli

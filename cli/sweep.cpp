@@ -1,0 +1,76 @@
+#include "sweep.hpp"
+
+#include "random_values.hpp"
+#include "tt/check.hpp"
+
+namespace ttfuse::cli {
+namespace {
+
+int64_t features_of(std::string_view side, std::optional<int64_t> features, const std::vector<int64_t>& modes) {
+  if (features) return *features;
+  if (modes.empty()) throw CLI::RequiredError(fmt::format("A FILE, or --{0}-features or --{0}-modes,", side));
+  int64_t product = 1;
+  for (const int64_t mode : modes) {
+    require(mode >= 1 && mode <= kMaxFeatures / product,
+            "--{}-modes are {}, expected each to be at least 1 and their product at most {}", side, modes,
+            kMaxFeatures);
+    product *= mode;
+  }
+  return product;
+}
+
+}  // namespace
+
+void Sweep::add_options(CLI::App& command) {
+  CLI::Option* file = command.add_option("FILE", file_, "A safetensors file with the layer")->type_name("");
+  add_layer_option(command, layer_)->needs(file)->option_text("NAME");
+  add_list(command, "--tokens", tokens_, "Token counts (default: 1,16,256, and 4096 on a GPU)");
+  add_list(command, "--rank", ranks_, "Active ranks (default: the declared ranks, or the full rank)");
+  const std::map<std::string, DType> dtypes{
+      {"float32", DType::f32}, {"float16", DType::f16}, {"bfloat16", DType::bf16}};
+  add_choice(command, "--dtype", dtype_, dtypes,
+             "The type of x and y (default: the cores'; for a shape, bfloat16 on a GPU and float32 on the CPU)");
+  placement_.add_options(command);
+
+  CLI::Option* max_rank = command.add_option("--max-rank", max_rank_, "The largest bond (default: 16)");
+  for (CLI::Option* option :
+       {max_rank->option_text("N"), command.add_option("--in-features", in_features_, "Inputs")->option_text("N"),
+        command.add_option("--out-features", out_features_, "Outputs")->option_text("N"),
+        add_list(command, "--in-modes", in_modes_, "Input modes (default: chosen from the features)"),
+        add_list(command, "--out-modes", out_modes_, "Output modes (default: chosen from the features)"),
+        add_list(command, "--bonds", bonds_, "Each inner bond, in place of --max-rank")->excludes(max_rank)}) {
+    option->excludes(file)->group("A SHAPE, IN PLACE OF A FILE");
+  }
+  file->option_text(" ");
+}
+
+Shape Sweep::given_shape() const {
+  const int64_t in_features = features_of("in", in_features_, in_modes_);
+  const int64_t out_features = features_of("out", out_features_, out_modes_);
+  const Shape chosen = choose_shape(in_features, out_features, max_rank_, in_modes_, out_modes_);
+  return bonds_.empty() ? chosen : Shape(chosen.in_modes(), chosen.out_modes(), bonds_);
+}
+
+LayerSpec Sweep::spec() const {
+  if (file_) return find_layer(read_safetensors(*file_), layer_).spec;
+  return {given_shape(), dtype_.value_or(placement_.device().is_cuda() ? DType::bf16 : DType::f32)};
+}
+
+OwnedWeights Sweep::weights() const {
+  return file_ ? load_layer(read_safetensors(*file_), layer_) : random_weights(spec());
+}
+
+std::vector<Sweep::Case> Sweep::cases(const Engine& engine) const {
+  std::vector<int64_t> token_counts = tokens_.empty() ? std::vector<int64_t>{1, 16, 256} : tokens_;
+  if (tokens_.empty() && engine.device().is_cuda()) token_counts.push_back(4096);
+  std::vector<int64_t> ranks = ranks_.empty() ? engine.spec().ranks : ranks_;
+  if (ranks.empty()) ranks.push_back(kFullRank);
+
+  std::vector<Case> cases;
+  for (const int64_t tokens : token_counts) {
+    for (const int64_t rank : ranks) cases.push_back({tokens, rank});
+  }
+  return cases;
+}
+
+}  // namespace ttfuse::cli
