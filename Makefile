@@ -1,0 +1,56 @@
+# Every target installs what it needs. ARCHS=90a builds for fewer GPUs, and CMAKE_FLAGS goes to CMake.
+PYTHON ?= python3
+JOBS ?= $(shell nproc)
+
+VENV := .venv/bin
+CCACHE := $(shell command -v ccache)
+CONFIGURE = cmake -S . -B build -G Ninja $(foreach language,C CXX CUDA,-DCMAKE_$(language)_COMPILER_LAUNCHER=$(CCACHE)) \
+	$(if $(ARCHS),-DTTFUSE_CUDA_ARCHS="$(ARCHS)") $(CMAKE_FLAGS)
+SOURCES = $(wildcard $(shell git ls-files --cached --others --exclude-standard '*.[ch]' '*.[ch]pp' '*.cu' '*.cuh'))
+
+.PHONY: build test demo lint format configure build-tools format-tools
+
+build: configure
+	cmake --build build --parallel $(JOBS)
+	echo "$(CURDIR)/python" > "$$($(VENV)/python -c 'import site; print(site.getsitepackages()[0])')/ttfuse.pth"
+
+test: build
+	GTEST_BRIEF=1 ctest --test-dir build --verbose --no-tests=error
+	$(VENV)/python -m pytest tests
+
+demo: build-tools
+	$(CONFIGURE)
+	cmake --build build --parallel $(JOBS) --target ttfuse_cli
+	build/bin/ttfuse bench --in-features 4096 --out-features 4096 --max-rank 16 --rank 2,4,8,16 --check
+
+lint: configure format-tools
+	@scripts/need clang-tidy run-clang-tidy --help
+	@clang-format --dry-run --Werror $(SOURCES)
+	run-clang-tidy -p build -quiet -j $(JOBS) '^(?!.*/_deps/).*\.(c|cpp)$$'
+	$(VENV)/ruff check
+	$(VENV)/ruff format --check
+	$(VENV)/mypy
+
+format: .venv/installed format-tools
+	@clang-format -i $(SOURCES)
+	$(VENV)/ruff check --fix-only
+	$(VENV)/ruff format
+
+configure: .venv/installed build-tools
+	$(CONFIGURE) -DTTFUSE_TESTS=ON -DTTFUSE_TORCH=ON -DPython_EXECUTABLE="$(CURDIR)/$(VENV)/python"
+
+build-tools:
+	@scripts/need g++ $(CXX) --version
+	@scripts/need cmake cmake --version
+	@scripts/need ninja-build ninja --version
+
+format-tools:
+	@scripts/need clang-format clang-format --version
+
+# pip reads dependency groups from 25.1 on.
+.venv/installed: pyproject.toml
+	@scripts/need python3-venv $(PYTHON) -c 'import ensurepip'
+	$(PYTHON) -m venv .venv
+	$(VENV)/python -m pip install --quiet 'pip>=25.1'
+	$(VENV)/python -m pip install --quiet --group dev
+	touch $@
