@@ -1,11 +1,15 @@
 #include "cpu/backend.hpp"
 
+#include <hwy/timer.h>
+
 #include <chrono>
-#include <cmath>
+#include <cstdlib>
 #include <cstring>
 #include <new>
 #include <vector>
 
+#include "cpu/pack.hpp"
+#include "cpu/schedule.hpp"
 #include "plan/cpu_model.hpp"
 #include "tt/check.hpp"
 #include "ttfuse/engine.hpp"
@@ -15,36 +19,48 @@ namespace {
 
 constexpr std::align_val_t kAlignment{Engine::kResidentAlignment};
 
+/// Not inlined, so that only this tactic's stack holds merged factors.
+[[gnu::noinline]] void run_chain(const Job& job, int64_t rank, const Team& team, PartialSums& partials) {
+  MergedFactors factors(job, rank);
+  run_share(job, factors, team, partials);
+}
+
 class CpuBackend final : public Backend {
  public:
-  [[nodiscard]] std::string name() const override { return "CPU"; }
+  explicit CpuBackend(const Kernels& kernels) : kernels_(kernels), model_(kernels.traits) {}
+
+  [[nodiscard]] std::string_view target() const { return kernels_.target; }
   [[nodiscard]] const CostModel& cost_model() const override { return model_; }
 
-  void pack(const Operands&, const PackLayout&, void*, Stream, int) const override {}
-  void run(const Plan& plan, const Operands& operands, const void*, const Call& call) const override {
-    const Weights weights{{operands.cores.begin(), operands.cores.end()}, operands.core_dtype};
-    const int64_t in = weights.shape().in_features();
-    const int64_t out = weights.shape().out_features();
-    const auto read = [&](const void* from, int64_t at, int64_t count) {
-      std::vector<double> values(count);
-      const auto* bytes = static_cast<const std::byte*>(from);
-      if (from) convert(bytes + at * size_of(operands.dtype), operands.dtype, values.data(), DType::f64, count);
-      return values;
-    };
-    const auto bias = read(operands.bias, 0, out);
-    for (int64_t t = 0; t < call.tokens; ++t) {
-      auto y = reference(weights, read(call.x, t * call.x_stride, in), plan.rank);
-      const auto residual = read(call.residual, t * out, out);
-      for (int64_t i = 0; i < out; ++i) {
-        double v = y[i] + bias[i];
-        if (call.activation == Activation::relu && v < 0) v = 0;
-        if (call.activation == Activation::gelu) v *= std::erfc(-v / std::sqrt(2.0)) / 2;
-        if (call.activation == Activation::silu) v /= 1 + std::exp(-v);
-        y[i] = v + residual[i];
+  [[nodiscard]] std::string name() const override {
+    std::array<char, 100> brand{};
+    const std::string_view chip = hwy::platform::GetCpuString(brand.data()) ? brand.data() : "CPU";
+    return fmt::format("{} ({})", chip.substr(0, chip.find_last_not_of(' ') + 1), target());
+  }
+
+  void pack(const Operands& operands, const PackLayout& layout, void* pack, Stream /*stream*/,
+            int threads) const override {
+    constexpr double kBytesPerUs = 8000;
+    with_team(threads, static_cast<double>(layout.bytes) / kBytesPerUs,
+              [&](const Team& team) { pack_halves(kernels_, team, operands, layout, static_cast<float*>(pack)); });
+  }
+
+  void run(const Plan& plan, const Operands& operands, const void* pack, const Call& call) const override {
+    const bool rebuilds = plan.tactic == Tactic::rebuild;
+    const Factoring factors = rebuilds ? as_dense(plan.factors) : plan.factors;
+    const int64_t padded_m = plan.pack ? plan.pack->padded_m : default_padded_m(kernels_.traits, factors.m);
+    const Job job{kernels_, operands, call, factors, padded_m, plan.tiling};
+    PartialSums partials;
+    with_team(call.threads, plan.predicted_us, [&](const Team& team) {
+      if (plan.tactic == Tactic::chain) return run_chain(job, plan.rank, team, partials);
+      if (rebuilds) {
+        pack_dense(kernels_, team, operands, plan, static_cast<float*>(call.workspace));
+        team.barrier();
       }
-      convert(y.data(), DType::f64, static_cast<std::byte*>(call.y) + t * out * size_of(operands.dtype), operands.dtype,
-              out);
-    }
+      PackedFactors packed({kernels_.traits, operands.dtype, plan.pack ? plan.pack->factors : factors, padded_m},
+                           rebuilds ? call.workspace : pack);
+      run_share(job, packed, team, partials);
+    });
   }
 
   [[nodiscard]] void* allocate(size_t bytes) const override {
@@ -71,14 +87,24 @@ class CpuBackend final : public Backend {
   }
 
  private:
+  const Kernels& kernels_;
   CpuModel model_;
 };
 
 }  // namespace
 
 const Backend& backend() {
-  static const CpuBackend instance;
-  return instance;
+  static const std::vector<CpuBackend> backends(supported_kernels().begin(), supported_kernels().end());
+  const char* wanted = std::getenv("TTFUSE_CPU_TARGET");  // NOLINT(concurrency-mt-unsafe): nothing here sets it.
+  if (wanted == nullptr || *wanted == 0) return backends.front();
+  const auto found = std::ranges::find(backends, wanted, &CpuBackend::target);
+  if (found == backends.end()) {
+    std::vector<std::string_view> targets;
+    std::ranges::transform(backends, std::back_inserter(targets), &CpuBackend::target);
+    fail(ErrorKind::device, "TTFUSE_CPU_TARGET is {}, expected one that this cpu runs: {}", wanted,
+         fmt::join(targets, ", "));
+  }
+  return *found;
 }
 
 }  // namespace ttfuse::cpu

@@ -1,12 +1,111 @@
 #include "plan/cpu_model.hpp"
 
+#include "plan/cpu_tiling.hpp"
+
 namespace ttfuse {
+namespace {
+
+constexpr uint64_t kPackVersion = 1;
+constexpr double kCyclesPerUs = 3500;
+/// Moving one merged value to its place in a pack.
+constexpr double kPlaceCycles = 1.5;
+/// Terms that share strips cannot be cut into blocks along m, so their m must be a small block already.
+constexpr int64_t kMaxUnpaddedStrips = 4;
+
+Plan plan_for(Tactic tactic, const Problem& problem, const CpuWork& work) {
+  const auto [tiling, cycles] = best_cpu_tiling(work);
+  return {.tactic = tactic,
+          .tokens = problem.tokens,
+          .rank = problem.rank,
+          .factors = work.factors,
+          .tiling = tiling,
+          .flops = 2 * work.factors.multiply_adds() * static_cast<double>(problem.tokens),
+          .predicted_us = cycles / kCyclesPerUs};
+}
+
+double values_in(const Factoring& f) {
+  return static_cast<double>(f.terms) * static_cast<double>(f.m * f.k + f.n * f.j);
+}
+
+/// Keeps sizes in bytes far from overflow; no machine holds a pack this large.
+bool is_storable(double values) { return values < 0x1p40; }
+
+}  // namespace
+
+uint64_t CpuModel::format_id() const { return kPackVersion << 16U | traits_.lanes << 1U | (traits_.bf16_dot ? 1 : 0); }
+
+void CpuModel::for_each_pack(const Problem& problem, const Factoring& factors, Visitor<PackLayout> visit) const {
+  // With no cores on the left, the other half is all of W, which only `rebuild` may hold.
+  if ((factors.cut == 0 && problem.shape.cores().size() > 1) || !is_storable(values_in(factors))) return;
+  const int64_t per_cell = traits_.values_per_cell(problem.dtype);
+  const auto offer = [&](int64_t padded_m) {
+    visit({.format = padded_m == 1 && factors.j == 1 ? PackLayout::Format::lowrank : PackLayout::Format::terms,
+           .factors = factors,
+           .rank = problem.rank,
+           .padded_m = padded_m,
+           .padded_k = round_up(factors.k, per_cell),
+           .padded_j = round_up(factors.j, per_cell),
+           .padded_n = round_up(factors.n, traits_.lanes),
+           .bytes = CpuPack(traits_, problem.dtype, factors, padded_m).cells() * sizeof(float)});
+  };
+  if (factors.m > 1) offer(round_up(factors.m, traits_.lanes));
+  if (factors.m % traits_.lanes != 0 && factors.m < kMaxUnpaddedStrips * traits_.lanes) offer(factors.m);
+}
+
+void CpuModel::for_each_packed_plan(const Problem& problem, const Factoring& factors, const PackLayout& pack,
+                                    Visitor<Plan> visit) const {
+  const Tactic tactic = pack.format == PackLayout::Format::lowrank ? Tactic::lowrank : Tactic::kron;
+  visit(plan_for(tactic, problem, {traits_, problem.dtype, factors, pack.padded_m, problem.tokens, false}));
+}
 
 void CpuModel::for_each_unpacked_plan(const Problem& problem, const Factoring& factors, Visitor<Plan> visit) const {
-  Plan plan{Tactic::chain, problem.tokens, problem.rank, factors};
-  plan.flops = 2 * factors.multiply_adds() * static_cast<double>(problem.tokens);
-  plan.predicted_us = plan.flops / 4e3;
-  visit(plan);
+  const int64_t padded_m = default_padded_m(traits_, factors.m);
+  Plan chain = plan_for(Tactic::chain, problem, {traits_, problem.dtype, factors, padded_m, problem.tokens, true});
+  // Each block of tokens merges again, and each chunk of terms repeats the steps before the cut's.
+  const auto merges = static_cast<double>(ceil_div(problem.tokens, chain.tiling.tokens));
+  chain.predicted_us += 2 * merges * merge_cycles(problem, factors) / kCyclesPerUs;
+  visit(chain);
+  if (factors.cut > 0 && factors.first == Side::right &&
+      is_storable(values_in(factors) + values_in(as_dense(factors)))) {
+    visit(rebuild_plan(problem, factors));
+  }
+}
+
+double CpuModel::pack_us(const Problem& problem, const PackLayout& pack) const {
+  return merge_cycles(problem, pack.factors) / kCyclesPerUs;
+}
+
+/// Its workspace is the pack of W, then the two halves that W is made from.
+Plan CpuModel::rebuild_plan(const Problem& problem, const Factoring& factors) const {
+  const Factoring dense = as_dense(factors);
+  const int64_t padded_m = default_padded_m(traits_, dense.m);
+  Plan plan = plan_for(Tactic::rebuild, problem, {traits_, problem.dtype, dense, padded_m, problem.tokens, false});
+  const auto entries = static_cast<double>(dense.m * dense.k);
+  const double multiply_adds = entries * static_cast<double>(factors.terms);
+  plan.factors = factors;
+  plan.flops = 2 * (entries * static_cast<double>(problem.tokens) + multiply_adds);
+  plan.predicted_us += (merge_cycles(problem, factors) + entries * kPlaceCycles / 2 +
+                        multiply_adds / static_cast<double>(traits_.lanes)) /
+                       kCyclesPerUs;
+  plan.workspace_bytes =
+      (CpuPack(traits_, problem.dtype, dense, padded_m).cells() + static_cast<size_t>(values_in(factors))) *
+      sizeof(float);
+  return plan;
+}
+
+double CpuModel::merge_cycles(const Problem& problem, const Factoring& factors) const {
+  constexpr double kCallCycles = 1000;
+  const auto& cores = problem.shape.cores();
+  double multiply_adds = 0;
+  const auto walk = [&](auto core, auto end) {
+    for (double entries = 1; core != end; ++core) {
+      multiply_adds += entries * static_cast<double>(core->sliced(problem.rank).elements());
+      entries *= static_cast<double>(core->out_mode * core->in_mode);
+    }
+  };
+  walk(cores.begin(), cores.begin() + factors.cut);
+  walk(cores.rbegin(), cores.rend() - factors.cut);
+  return kCallCycles + values_in(factors) * kPlaceCycles + multiply_adds / static_cast<double>(traits_.lanes);
 }
 
 }  // namespace ttfuse

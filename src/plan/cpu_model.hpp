@@ -1,16 +1,27 @@
 #pragma once
 
 #include "plan/cost_model.hpp"
+#include "plan/cpu_layout.hpp"
 
 namespace ttfuse {
 
+/// The CPU's tactics. Times are for one thread, so a plan does not depend on how many will run it.
 class CpuModel final : public CostModel {
  public:
-  [[nodiscard]] uint64_t format_id() const override { return 0; }
-  void for_each_pack(const Problem&, const Factoring&, Visitor<PackLayout>) const override {}
-  void for_each_packed_plan(const Problem&, const Factoring&, const PackLayout&, Visitor<Plan>) const override {}
+  explicit CpuModel(const CpuTraits& traits) : traits_(traits) {}
+
+  [[nodiscard]] uint64_t format_id() const override;
+  void for_each_pack(const Problem& problem, const Factoring& factors, Visitor<PackLayout> visit) const override;
+  void for_each_packed_plan(const Problem& problem, const Factoring& factors, const PackLayout& pack,
+                            Visitor<Plan> visit) const override;
   void for_each_unpacked_plan(const Problem& problem, const Factoring& factors, Visitor<Plan> visit) const override;
-  [[nodiscard]] double pack_us(const Problem&, const PackLayout&) const override { return 0; }
+  [[nodiscard]] double pack_us(const Problem& problem, const PackLayout& pack) const override;
+
+ private:
+  [[nodiscard]] Plan rebuild_plan(const Problem& problem, const Factoring& factors) const;
+  [[nodiscard]] double merge_cycles(const Problem& problem, const Factoring& factors) const;
+
+  CpuTraits traits_;
 };
 
 }  // namespace ttfuse

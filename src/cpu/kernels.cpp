@@ -1,0 +1,44 @@
+#include "cpu/kernels.hpp"
+
+#include <algorithm>
+#include <vector>
+
+// The targets left out add nothing that these loops use, or have vectors with no fixed size.
+#define HWY_DISABLED_TARGETS \
+  (HWY_SSSE3 | HWY_SSE4 | HWY_AVX3_DL | HWY_AVX3_SPR | HWY_AVX10_2 | HWY_NEON | HWY_NEON_BF16 | HWY_ALL_SVE | HWY_RVV)
+#define HWY_TARGET_INCLUDE "cpu/kernels.cpp"
+#include <hwy/foreach_target.h>
+// foreach_target.h must come first.
+#include <hwy/highway.h>
+
+#include "cpu/convert-inl.hpp"
+#include "cpu/epilogue-inl.hpp"
+#include "cpu/gemm-inl.hpp"
+
+namespace ttfuse::cpu::HWY_NAMESPACE {
+
+static Kernels kernels() {
+  return {hwy::TargetName(HWY_TARGET), {kLanes, kTileRows, kBf16Dot}, &gemm, &widen, &pair_rows, &place, &finish};
+}
+
+}  // namespace ttfuse::cpu::HWY_NAMESPACE
+
+#if HWY_ONCE
+namespace ttfuse::cpu {
+
+std::span<const Kernels> supported_kernels() {
+  static const std::vector<Kernels> supported = [] {
+    std::vector<Kernels> found;
+    for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
+#define TTFUSE_ADD_KERNELS(TARGET, NAMESPACE) \
+  if (target == (TARGET)) found.push_back(NAMESPACE::kernels());
+      HWY_VISIT_TARGETS(TTFUSE_ADD_KERNELS)
+#undef TTFUSE_ADD_KERNELS
+    }
+    return found;
+  }();
+  return supported;
+}
+
+}  // namespace ttfuse::cpu
+#endif

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "cpu/kernels.hpp"
+#include "cpu/team.hpp"
+#include "plan/backend.hpp"
+
+namespace ttfuse::cpu {
+
+// Every member of the team calls these with the same arguments, and the result is whole after the next barrier.
+
+/// Merges both halves of a cut into a CpuPack.
+void pack_halves(const Kernels& kernels, const Team& team, const Operands& operands, const PackLayout& layout,
+                 float* pack);
+
+/// Forms W from the halves of `plan`'s cut, as the pack of `as_dense(plan.factors)` at the start of the workspace.
+void pack_dense(const Kernels& kernels, const Team& team, const Operands& operands, const Plan& plan, float* workspace);
+
+}  // namespace ttfuse::cpu

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "cpu/factors.hpp"
+#include "cpu/team.hpp"
+
+namespace ttfuse::cpu {
+
+/// Where each part of a sum lies, when the threads share out the chunks of a block. One for the whole team.
+using PartialSums = std::array<float*, 512>;
+
+/// Computes this member's share of the job. The bits of y do not depend on the size of the team.
+void run_share(const Job& job, Factors& factors, const Team& team, PartialSums& partials);
+
+}  // namespace ttfuse::cpu
