@@ -18,13 +18,13 @@ class HeaderReader {
 
   /// Returns whether the parser should keep `parsed`.
   bool operator()(int depth, Json::parse_event_t event, const Json& parsed) {
-    using enum Json::parse_event_t;
+    using Event = Json::parse_event_t;
     if (depth == 0) return true;
-    if (depth == 1 && event == key) return begin_entry(parsed.get<std::string>());
-    if (depth == 1 && event != object_start && event != array_start) return end_entry(parsed);
+    if (depth == 1 && event == Event::key) return begin_entry(parsed.get<std::string>());
+    if (depth == 1 && event != Event::object_start && event != Event::array_start) return end_entry(parsed);
     require(depth <= 3, "entry {} is nested too deeply, expected lists of numbers at most", label_);
-    require(depth > 1 || event == object_start, "entry {} is a list, expected an object", label_);
-    if (event == key) {
+    require(depth > 1 || event == Event::object_start, "entry {} is a list, expected an object", label_);
+    if (event == Event::key) {
       require(fields_.insert(parsed.get<std::string>()).second, "entry {} has the key {} twice", label_,
               quote(parsed.get<std::string>()));
       require(fields_.size() <= kMaxHeaderEntries, "entry {} is past the limit of {} keys", label_, kMaxHeaderEntries);
