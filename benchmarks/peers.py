@@ -10,6 +10,7 @@ from cases import Cut, Layer
 from timing import Form
 
 _CUTS_TRIED = 4
+_MOST_EXTRA_WORK = 32  # The wrong order of a low-rank layer would need terabytes.
 _MOST_COMPILED_CORES = 5  # Longer trains take minutes to compile.
 _MOST_TENSORLY_CORES = 8
 
@@ -73,7 +74,9 @@ def tt_peers(layer: Layer, cores: Sequence[Tensor], quick: bool) -> list[tuple[s
     """Forms that own copies of `cores`. A name comes once for each variant, and its fastest counts."""
     cores = [core.clone() for core in cores]
     forms: list[tuple[str, Form]] = [("rebuild_gemm", partial(rebuild_gemm, cores))]
-    forms += [("two_gemms", two_gemms(cores, cut)) for cut in layer.cuts()[:_CUTS_TRIED]]
+    cuts = layer.cuts()[:_CUTS_TRIED]
+    most_work = _MOST_EXTRA_WORK * cuts[0].multiply_adds
+    forms += [("two_gemms", two_gemms(cores, cut)) for cut in cuts if cut.multiply_adds <= most_work]
     if quick:
         return forms
     forms.append(("einsum", partial(einsum, cores)))
