@@ -6,6 +6,8 @@
 #define TTFUSE_CPU_CONVERT_INL
 #endif
 
+#include <algorithm>
+#include <tuple>
 #include <utility>
 
 #include "cpu/vector-inl.hpp"
@@ -60,24 +62,66 @@ inline void pair_rows(float* values, int64_t groups, int64_t rows, int64_t colum
   }
 }
 
-inline void place(const Placement& placement) {
-  const auto [from, to, rows, columns, strip_rows, pairs] = placement;
-  const hn::RebindToSigned<Floats> integers;
-  const auto count = std::ssize(rows);
-  const auto offsets = hn::LoadU(integers, rows.data());
-  const auto is_used = hn::FirstN(integers, count);
-  const bool adjacent = hn::AllFalse(integers, hn::And(is_used, hn::Ne(offsets, hn::Iota(integers, rows[0]))));
-  for (const Placement::Column& column : columns) {
-    const Vector values = adjacent ? load(from + column.from + rows[0], count)
-                                   : hn::GatherIndexN(Floats(), from + column.from, offsets, count);
-    if (pairs) {
-      // The cell's other half comes earlier or later, or stays zero.
-      float* cells = to + column.to / 2 * strip_rows;
-      const Vector own_half = hn::BitCast(Floats(), hn::Set(integers, column.to % 2 == 0 ? 0xFFFF : ~0xFFFF));
-      store(hn::BitwiseIfThenElse(own_half, paired(values, values), load(cells, count)), cells, count);
-    } else {
-      store(values, to + column.to * strip_rows, count);
+/// Columns that are neighbours in memory come four at a time: a 128-bit block of each row.
+constexpr int64_t kBlockColumns = 4;
+
+/// Loads a block of each row and transposes them, at a fraction of the cost of four gathers.
+HWY_INLINE std::array<Vector, kBlockColumns> load_columns(const float* from, const int32_t* rows) {
+  const auto blocks = [&](int64_t row) HWY_ATTR {
+    Vector values = hn::LoadDup128(Floats(), from + rows[row]);
+    for (int64_t lane = kBlockColumns; lane < kLanes; lane += kBlockColumns) {
+      values = hn::IfThenElse(hn::FirstN(Floats(), lane), values, hn::LoadDup128(Floats(), from + rows[lane + row]));
     }
+    return values;
+  };
+  const std::array in{blocks(0), blocks(1), blocks(2), blocks(3)};
+  const std::array low{hn::InterleaveLower(Floats(), in[0], in[2]), hn::InterleaveLower(Floats(), in[1], in[3])};
+  const std::array high{hn::InterleaveUpper(Floats(), in[0], in[2]), hn::InterleaveUpper(Floats(), in[1], in[3])};
+  return {hn::InterleaveLower(Floats(), low[0], low[1]), hn::InterleaveUpper(Floats(), low[0], low[1]),
+          hn::InterleaveLower(Floats(), high[0], high[1]), hn::InterleaveUpper(Floats(), high[0], high[1])};
+}
+
+template <bool kPairs>
+void place_as(const Placement& placement) {
+  const auto [columns, count, strip_rows] = std::tuple(placement.columns, placement.row_count, placement.strip_rows);
+  const int32_t* rows = placement.rows.data();
+  const auto put = [count = count, strip_rows = strip_rows](Vector values, float* to, uint32_t column) HWY_ATTR {
+    if constexpr (kPairs) {
+      // The cell's other half comes earlier or later, or stays zero.
+      const auto own_half = hn::Set(hn::RebindToUnsigned<Floats>(), 0xFFFFU << column % 2 * 16);
+      float* cells = to + column / 2 * strip_rows;
+      store(hn::BitwiseIfThenElse(hn::BitCast(Floats(), own_half), paired(values, values), load(cells, count)), cells,
+            count);
+    } else {
+      store(values, to + column * strip_rows, count);
+    }
+  };
+  const bool adjacent =
+      std::adjacent_find(rows, rows + count, [](int32_t a, int32_t b) { return b != a + 1; }) == rows + count;
+  for (int64_t term = 0; term < placement.terms; ++term) {
+    const float* from = placement.from + term * placement.from_term_stride;
+    float* to = placement.to + term * placement.to_term_stride;
+    if (adjacent) {
+      for (const auto column : columns) put(load(from + column.from + rows[0], kLanes), to, column.to);
+      continue;
+    }
+    for (auto column = columns.begin(); column != columns.end();) {
+      int32_t next = column->from;
+      const auto loaded = load_columns(from + next, rows);
+#pragma GCC unroll 4
+      for (const Vector& values : loaded) {
+        if (column == columns.end() || column->from != next++) break;
+        put(values, to, column++->to);
+      }
+    }
+  }
+}
+
+inline void place(const Placement& placement) {
+  if (placement.pairs) {
+    place_as<kBf16Dot>(placement);
+  } else {
+    place_as<false>(placement);
   }
 }
 

@@ -7,6 +7,7 @@
 #endif
 
 #include <array>
+#include <utility>
 
 #include "cpu/vector-inl.hpp"
 
@@ -15,7 +16,6 @@ namespace ttfuse::cpu::HWY_NAMESPACE {
 
 // Accumulators take 24 of 32 registers, or 12 of 16. The rest hold one row of b and one value of a.
 constexpr int kTileRows = HWY_TARGET <= HWY_AVX3 || HWY_ARCH_ARM_A64 ? 8 : 4;
-constexpr bool kBf16Dot = HWY_ARCH_X86 && HWY_NATIVE_DOT_BF16;
 
 /// Walks along an Axis without dividing.
 class Cursor {
@@ -38,10 +38,15 @@ class Cursor {
   Axis::Strides at_{}, outer_{};
 };
 
+struct Row {
+  const float* a;
+  float* c;
+};
+
 /// The strips that one pass over the rows works on.
 struct Panel {
   std::array<const float*, kCpuTileStrips> b;
-  std::array<float*, kCpuTileStrips> c;
+  std::array<int64_t, kCpuTileStrips> c_offsets;
   int64_t lanes;  ///< Below kLanes only in a panel of one strip.
 };
 
@@ -61,14 +66,11 @@ HWY_INLINE Vector multiply_add(Vector a, Vector b, Vector sum) {
 
 /// The micro-kernel. Every output sums in the same order whatever tile it is in, so blocking never changes the bits.
 template <bool kPairs, int kRows, int kStrips>
-HWY_INLINE void multiply_tile(const Gemm& gemm, const Panel& panel, Cursor& rows) {
+HWY_INLINE void multiply_tile(const Gemm& gemm, const Panel& panel, const Row* rows) {
   std::array<const float*, kRows> a;
-  std::array<int64_t, kRows> c_offsets;
   std::array<std::array<Vector, kStrips>, kRows> sums;
   TTFUSE_UNROLL for (int row = 0; row < kRows; ++row) {
-    const auto [a_offset, c_offset] = rows.next();
-    a[row] = gemm.a + a_offset;
-    c_offsets[row] = c_offset;
+    a[row] = rows[row].a;
     TTFUSE_UNROLL for (int strip = 0; strip < kStrips; ++strip) sums[row][strip] = hn::Zero(Floats());
   }
 
@@ -92,52 +94,69 @@ HWY_INLINE void multiply_tile(const Gemm& gemm, const Panel& panel, Cursor& rows
   // Adding c last, not first, keeps each run of roundings short: very wide inputs stay accurate.
   const int64_t lanes = kStrips == 1 ? panel.lanes : kLanes;
   const bool accumulate = gemm.accumulate;
+  const std::array c_offsets = panel.c_offsets;
   TTFUSE_UNROLL for (int row = 0; row < kRows; ++row) {
+    float* const c = rows[row].c;
     TTFUSE_UNROLL for (int strip = 0; strip < kStrips; ++strip) {
-      float* c = panel.c[strip] + c_offsets[row];
-      store(accumulate ? hn::Add(load(c, lanes), sums[row][strip]) : sums[row][strip], c, lanes);
+      const Vector sum = sums[row][strip];
+      store(accumulate ? hn::Add(load(c + c_offsets[strip], lanes), sum) : sum, c + c_offsets[strip], lanes);
     }
   }
 }
 
 #undef TTFUSE_UNROLL
 
-/// Takes as many tiles of kRows as fit, then one of what is left. The panel of b stays in L1 meanwhile.
-template <bool kPairs, int kStrips, int kRows = kTileRows>
-HWY_NOINLINE void multiply_panel(const Gemm& gemm, const Panel panel, Cursor rows, int64_t count) {
-  for (; count >= kRows; count -= kRows) multiply_tile<kPairs, kRows, kStrips>(gemm, panel, rows);
-  if constexpr (kRows > 1) {
-    if (count > 0) multiply_panel<kPairs, kStrips, kRows - 1>(gemm, panel, rows, count);
-  }
+template <bool kPairs, int kRows, int kStrips>
+HWY_NOINLINE void multiply_tiles(const Gemm& gemm, const Panel& panel, const Row* rows, int64_t tiles) {
+  for (; tiles > 0; --tiles, rows += kRows) multiply_tile<kPairs, kRows, kStrips>(gemm, panel, rows);
 }
 
+/// Indexed by (rows - 1) * kCpuTileStrips + strips - 1.
+template <bool kPairs, int... kIndex>
+constexpr auto tile_table(std::integer_sequence<int, kIndex...> /*indices*/) {
+  return std::array{&multiply_tiles<kPairs, kIndex / kCpuTileStrips + 1, kIndex % kCpuTileStrips + 1>...};
+}
+
+/// Each panel of b stays in L1 while the rows pass.
 template <bool kPairs>
-void multiply(const Gemm& gemm) {
-  constexpr std::array kByStrips{&multiply_panel<kPairs, 1>, &multiply_panel<kPairs, 2>, &multiply_panel<kPairs, 3>};
+void multiply_rows(const Gemm& gemm, const Row* rows, int64_t count) {
+  static constexpr auto kTiles = tile_table<kPairs>(std::make_integer_sequence<int, kTileRows * kCpuTileStrips>());
+  const int64_t whole_tiles = count / kTileRows;
+  const int64_t rest = count % kTileRows;
   Cursor strips(gemm.strips);
-  const auto take = [&](int64_t count, int64_t lanes) HWY_ATTR {
+  const auto take = [&](int64_t width, int64_t lanes) HWY_ATTR {
     Panel panel{{}, {}, lanes};
-    for (int64_t strip = 0; strip < count; ++strip) {
+    for (int64_t strip = 0; strip < width; ++strip) {
       const auto [b_offset, c_offset] = strips.next();
       panel.b[strip] = gemm.b + b_offset;
-      panel.c[strip] = gemm.c + c_offset;
+      panel.c_offsets[strip] = c_offset;
     }
-    kByStrips[count - 1](gemm, panel, Cursor(gemm.rows), gemm.rows.count);
+    if (whole_tiles > 0) kTiles[(kTileRows - 1) * kCpuTileStrips + width - 1](gemm, panel, rows, whole_tiles);
+    if (rest > 0) kTiles[(rest - 1) * kCpuTileStrips + width - 1](gemm, panel, rows + count - rest, 1);
   };
   for (int64_t left = gemm.strips.count - (gemm.last_lanes > 0 ? 1 : 0); left > 0;) {
     // A tile of one strip waits on its loads, so four strips go as two and two.
-    const int64_t count = left == 4 ? 2 : std::min<int64_t>(left, kCpuTileStrips);
-    take(count, kLanes);
-    left -= count;
+    const int64_t width = left == 4 ? 2 : std::min<int64_t>(left, kCpuTileStrips);
+    take(width, kLanes);
+    left -= width;
   }
   if (gemm.last_lanes > 0) take(1, gemm.last_lanes);
 }
 
 inline void gemm(const Gemm& gemm) {
-  if (gemm.pairs) {
-    multiply<kBf16Dot>(gemm);
-  } else {
-    multiply<false>(gemm);
+  std::array<Row, 128> rows;
+  Cursor cursor(gemm.rows);
+  for (int64_t left = gemm.rows.count; left > 0; left -= std::ssize(rows)) {
+    const int64_t count = std::min<int64_t>(left, std::ssize(rows));
+    for (int64_t row = 0; row < count; ++row) {
+      const auto [a_offset, c_offset] = cursor.next();
+      rows[row] = {gemm.a + a_offset, gemm.c + c_offset};
+    }
+    if (gemm.pairs) {
+      multiply_rows<kBf16Dot>(gemm, rows.data(), count);
+    } else {
+      multiply_rows<false>(gemm, rows.data(), count);
+    }
   }
 }
 

@@ -1,6 +1,7 @@
 // The vector loops, compiled once for each instruction set. Everything else in this folder is plain C++ over them.
 #pragma once
 
+#include <array>
 #include <span>
 #include <string_view>
 
@@ -45,16 +46,18 @@ struct Matrix {
   int64_t rows, columns, row_stride, column_stride;
 };
 
-/// Copies up to one vector of rows, for many columns, into a strip of a FactorLayout.
+/// Copies up to one vector of rows, for many columns and terms, into strips of a FactorLayout.
 struct Placement {
   struct Column {
     int32_t from;
     int32_t to;  ///< The column's number in the strip.
   };
-  const float* from;
+  const float* from;  ///< Readable for a vector past its last value.
   float* to;
-  std::span<const int32_t> rows;  ///< Offsets in `from`, followed by a vector of readable slack.
+  std::array<int32_t, kMaxLanes> rows;  ///< Offsets in `from`. The unused ones too must be valid.
+  int64_t row_count;
   std::span<const Column> columns;
+  int64_t terms, from_term_stride, to_term_stride;
   int64_t strip_rows;
   bool pairs;
 };

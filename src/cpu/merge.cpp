@@ -9,7 +9,7 @@ namespace ttfuse::cpu {
 namespace {
 
 constexpr int64_t kStateFloats = 16384;
-constexpr int64_t kMaxSide = 512;
+constexpr int64_t kMaxSide = 2048;
 static_assert(kStateFloats >= kMaxBond, "a single entry must fit");
 
 /// The rows or the columns of a box: where each is in the state, and its number in the region.
@@ -20,13 +20,13 @@ class Lines {
     count_ = 1;
   }
 
-  /// Multiplies the lines by one more digit, keeping their numbers ascending.
-  void add_digit(Range digit, int64_t divisor, int64_t state_stride, bool most_significant) {
+  /// Multiplies the lines by one more digit, which varies slowest or fastest in their order.
+  void add_digit(Range digit, int64_t divisor, int64_t state_stride, bool slowest) {
     const int64_t size = digit.size();
     for (int64_t old = count_ - 1; old >= 0; --old) {
       const Placement::Column line = lines_[old];
       for (int64_t d = 0; d < size; ++d) {
-        lines_[most_significant ? d * count_ + old : old * size + d] = {
+        lines_[slowest ? d * count_ + old : old * size + d] = {
             static_cast<int32_t>(line.from + d * state_stride),
             static_cast<int32_t>(line.to + (digit.begin + d) * divisor)};
       }
@@ -63,46 +63,63 @@ class BoxMerger {
       std::tie(step.rank_to, step.out_mode, step.in_mode) =
           std::tuple(bond.size(), box.out[s].size(), box.in[s].size());
 
-      const bool in_fastest = s == 0 && step.in_mode > 1 && (step.out_mode == 1 || step.in_stride < step.out_stride);
+      const bool in_fastest = s == 0 && prefers_in_fastest(step);
       if (s == 0) {
         copy_first(step, in_fastest);
       } else {
         multiply_by(step);
       }
+      // Rows are listed by number, and columns as they lie in the state.
       const bool on_top = step.row_divisor > half_.steps[0].row_divisor;
       rows_.add_digit(box.out[s], step.row_divisor, entries_ * (in_fastest ? step.in_mode : 1), on_top);
-      columns_.add_digit(box.in[s], step.column_divisor, entries_ * (in_fastest ? 1 : step.out_mode), on_top);
+      columns_.add_digit(box.in[s], step.column_divisor, entries_ * (in_fastest ? 1 : step.out_mode), true);
       entries_ *= step.out_mode * step.in_mode;
     }
   }
 
-  /// Collects rows that are neighbours in the layout, across terms too, and stores each such vector for all columns.
+  /// Collects rows that are neighbours in the layout, and stores each such vector for all columns.
   void place(const FactorLayout& layout, float* to) {
-    std::array<int32_t, 2 * kMaxLanes> offsets{};
-    int64_t count = 0;
-    int64_t start = 0;
-    const auto flush = [&] {
-      kernels_.place({state(), to + start, std::span(offsets).first(std::exchange(count, 0)), columns_.all(),
-                      layout.strip_rows, layout.values_per_cell == 2});
-    };
+    // Unless terms share strips, the first term's vectors serve them all.
+    const int64_t repeats = layout.term_rows % layout.strip_rows == 0 ? region_.terms.size() : 1;
+    Placement vector{.from = state(),
+                     .to = to,
+                     .rows = {},
+                     .row_count = 0,
+                     .columns = columns_.all(),
+                     .terms = repeats,
+                     .from_term_stride = entries_,
+                     .to_term_stride = layout.offset(1, 0, 0),
+                     .strip_rows = layout.strip_rows,
+                     .pairs = layout.values_per_cell == 2};
+    int64_t& count = vector.row_count;
     const auto rows = rows_.all();
-    for (int64_t term = 0; term < region_.terms.size(); ++term) {
+    for (int64_t term = 0; term < region_.terms.size(); term += repeats) {
       for (size_t row = 0; row < rows.size();) {
         const int64_t at = layout.offset(term, rows[row].to, 0);
         const int64_t lane = at % layout.strip_rows;
-        if (count > 0 && (at != start + count || lane == 0 || count == kernels_.traits.lanes)) flush();
-        if (count == 0) start = at;
+        if (count > 0 && (to + at != vector.to + count || lane == 0 || count == kernels_.traits.lanes)) {
+          kernels_.place(vector);
+          count = 0;
+        }
+        if (count == 0) vector.to = to + at;
         const int64_t full = std::min(kernels_.traits.lanes, count + layout.strip_rows - lane);
         do {
-          offsets[count++] = static_cast<int32_t>(term * entries_ + rows[row++].from);
+          vector.rows[count++] = static_cast<int32_t>(term * entries_ + rows[row++].from);
         } while (count < full && row < rows.size() && rows[row].to == rows[row - 1].to + 1);
       }
     }
-    flush();
+    kernels_.place(vector);
   }
 
  private:
   float* state() { return states_[current_].data(); }
+
+  /// Placing is fast if either rows or columns are neighbours in the state, and the first step decides which are.
+  [[nodiscard]] bool prefers_in_fastest(const Half::Step& step) const {
+    const bool rows_fill_vectors =
+        step.row_divisor == 1 && step.out_stride == 1 && step.out_mode >= kernels_.traits.lanes;
+    return step.in_mode > 1 && !rows_fill_vectors;
+  }
 
   void copy_first(const Half::Step& step, bool in_fastest) {
     for (int64_t to = 0; to < step.rank_to; ++to) {
@@ -130,13 +147,16 @@ class BoxMerger {
           piece.out_mode = std::min(outs, step.out_mode - out);
           piece.rank_to = std::min(bonds, step.rank_to - to);
           if (dtype_ != DType::f32) widen(piece);
+          const int64_t rows = piece.rank_to * piece.out_mode;
+          const Axis::Strides by_bond{piece.to_stride, bond_stride};
+          const Axis::Strides by_out{piece.out_stride, entries_};
+          // A tile's rows are neighbours in the core, so that they share cache lines.
           kernels_.gemm({.a = static_cast<const float*>(piece.data),
                          .b = old_state,
                          .c = state() + to * bond_stride + (in * step.out_mode + out) * entries_,
-                         .rows = {piece.rank_to * piece.out_mode,
-                                  piece.out_mode,
-                                  {piece.out_stride, entries_},
-                                  {piece.to_stride, bond_stride}},
+                         .rows = piece.to_stride < piece.out_stride && piece.rank_to > 1
+                                     ? Axis{rows, piece.rank_to, by_bond, by_out}
+                                     : Axis{rows, piece.out_mode, by_out, by_bond},
                          .strips = linear(ceil_div(entries_, lanes), {lanes, lanes}),
                          .depth = linear(step.rank_from, {piece.from_stride, entries_}),
                          .last_lanes = entries_ % lanes});

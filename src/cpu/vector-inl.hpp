@@ -19,6 +19,7 @@ using Floats = hn::CappedTag<float, kMaxLanes>;
 using Vector = hn::Vec<Floats>;
 
 constexpr int64_t kLanes = hn::MaxLanes(Floats());
+constexpr bool kBf16Dot = HWY_ARCH_X86 && HWY_NATIVE_DOT_BF16;
 
 /// The first `count` values, or a whole vector if there are that many.
 template <class T>

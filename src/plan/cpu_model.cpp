@@ -6,9 +6,9 @@ namespace ttfuse {
 namespace {
 
 constexpr uint64_t kPackVersion = 1;
-constexpr double kCyclesPerUs = 3500;
+constexpr double kCyclesPerUs = 4000;
 /// Moving one merged value to its place in a pack.
-constexpr double kPlaceCycles = 1.5;
+constexpr double kPlaceCycles = 0.6;
 /// Terms that share strips cannot be cut into blocks along m, so their m must be a small block already.
 constexpr int64_t kMaxUnpaddedStrips = 4;
 
@@ -84,7 +84,7 @@ Plan CpuModel::rebuild_plan(const Problem& problem, const Factoring& factors) co
   const double multiply_adds = entries * static_cast<double>(factors.terms);
   plan.factors = factors;
   plan.flops = 2 * (entries * static_cast<double>(problem.tokens) + multiply_adds);
-  plan.predicted_us += (merge_cycles(problem, factors) + entries * kPlaceCycles / 2 +
+  plan.predicted_us += (merge_cycles(problem, factors) + entries * 2 * kPlaceCycles +
                         multiply_adds / static_cast<double>(traits_.lanes)) /
                        kCyclesPerUs;
   plan.workspace_bytes =
