@@ -5,6 +5,7 @@
 
 #include "io/mapped_file.hpp"
 #include "io/messages.hpp"
+#include "tt/element.hpp"
 #include "tt/integer.hpp"
 
 namespace ttfuse {
@@ -57,17 +58,32 @@ std::vector<int64_t> parse_shape(std::string_view text) {
   return shape;
 }
 
-Tensor from_fortran_order(const Tensor& array, size_t element) {
+/// The row-major position of the element that Fortran order puts at `position`.
+size_t row_major_position(size_t position, std::span<const int64_t> shape) {
+  size_t result = 0;
+  for (const int64_t size : shape) {
+    result = result * size + position % size;
+    position /= size;
+  }
+  return result;
+}
+
+template <class Element>
+Tensor from_fortran_order(const Tensor& array, Element /*type*/) {
+  if (array.shape.empty() || array.bytes.empty()) return array;
+  const size_t columns = array.shape.back();
+  const size_t rows = array.bytes.size() / sizeof(Element) / columns;
   std::vector<std::byte> bytes(array.bytes.size());
-  const size_t count = bytes.size() / element;
-  for (size_t from = 0; from < count; ++from) {
-    size_t to = 0;
-    size_t digits = from;
-    for (const int64_t size : array.shape) {
-      to = to * size + digits % size;
-      digits /= size;
+  // A strip of columns at a time, so that the lines read for one row are still in cache for the next.
+  constexpr size_t kStrip = 64;
+  for (size_t first = 0; first < columns; first += kStrip) {
+    for (size_t row = 0; row < rows; ++row) {
+      std::byte* to = &bytes[row_major_position(row, array.shape) * sizeof(Element)];
+      for (size_t column = first; column < std::min(first + kStrip, columns); ++column) {
+        std::memcpy(to + column * sizeof(Element), &array.bytes[(column * rows + row) * sizeof(Element)],
+                    sizeof(Element));
+      }
     }
-    std::memcpy(&bytes[to * element], &array.bytes[from * element], element);
   }
   return Tensor::owning(array.dtype, array.shape, std::move(bytes));
 }
@@ -81,13 +97,14 @@ Tensor read_npy(const std::filesystem::path& path) {
     std::string header(text);
     std::erase(header, ' ');
     const DType dtype = parse_descr(field(header, "'descr':'", "'"));
-    const Tensor array{tensor_dtype(dtype), parse_shape(field(header, "'shape':(", ")")), data, mapped.owner};
+    Tensor array{tensor_dtype(dtype), parse_shape(field(header, "'shape':(", ")")), data, mapped.owner};
     const size_t expected = array.expected_bytes(path.stem().native());
     require(data.size() == expected, "the file is {}: its data has {} bytes, but {} of shape {} needs {}",
             data.size() < expected ? "truncated" : "too long", data.size(), to_string(dtype), array.shape, expected);
     const std::string_view fortran = field(header, "'fortran_order':", ",}");
     require(fortran == "True" || fortran == "False", "fortran_order is {}, expected True or False", quote(fortran));
-    return fortran == "True" ? from_fortran_order(array, size_of(dtype)) : array;
+    if (fortran == "False") return array;
+    return with_element_type(dtype, [&](auto type) { return from_fortran_order(array, type); });
   });
 }
 

@@ -119,6 +119,12 @@ def test_npy_in_and_out(run, run_file, tmp_path, x, version):
     np.testing.assert_array_equal(y, run(random_layer(), np.ascontiguousarray(x)), strict=True)
 
 
+def test_wide_npy_in_fortran_order(run_file, tmp_path):
+    layer, x = random_layer(in_modes=(5, 5, 7)), normal(175, 70, dtype=np.float16).T
+    np.save(tmp_path / "x.npy", x)
+    assert_close(np.load(run_file(layer, tmp_path / "x.npy", "y.npy")), dense_result(layer, x), 2e-3)
+
+
 def test_input_of_several_batches(run):
     layer, x = random_layer(), normal(100_003, 60)
     assert_close(run(layer, x, "--threads", 2), dense_result(layer, x))
