@@ -25,6 +25,7 @@ demo: build-tools
 
 lint: configure format-tools
 	@scripts/need clang-tidy run-clang-tidy --help
+	@scripts/need libomp-dev clang-tidy /dev/null -- -x c++ -include omp.h
 	@clang-format --dry-run --Werror $(SOURCES)
 	run-clang-tidy -p build -quiet -j $(JOBS) '^(?!.*/_deps/).*\.(c|cpp)$$'
 	$(VENV)/ruff check
