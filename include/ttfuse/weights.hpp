@@ -18,6 +18,11 @@ struct CoreView {
     const int64_t row = shape.in_mode * shape.rank_right;
     return {data, shape, {shape.out_mode * row, row, shape.rank_right, 1}};
   }
+  /// The elements from the first to the last, gaps included.
+  [[nodiscard]] int64_t extent() const {
+    return 1 + (shape.rank_left - 1) * strides[0] + (shape.out_mode - 1) * strides[1] +
+           (shape.in_mode - 1) * strides[2] + (shape.rank_right - 1) * strides[3];
+  }
   [[nodiscard]] CoreView sliced(int64_t rank) const { return {data, shape.sliced(rank), strides}; }
 };
 

@@ -24,8 +24,6 @@ class Backend {
   [[nodiscard]] virtual std::string name() const = 0;
   [[nodiscard]] virtual const CostModel& cost_model() const = 0;
 
-  /// Does ahead of time whatever a first run of `plan` would have to, such as loading a library.
-  virtual void warm_up(const Plan& /*plan*/) const {}
   /// Merges the halves of `layout` into `pack`. Does not allocate or synchronise.
   virtual void pack(const Operands& operands, const PackLayout& layout, void* pack, Stream stream,
                     int threads) const = 0;

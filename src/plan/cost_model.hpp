@@ -18,6 +18,10 @@ struct Problem {
   DType dtype;
   int64_t rank;
   int64_t tokens;
+  /// The cores are known to be contiguous and of `dtype`.
+  bool has_plain_cores = false;
+  /// A model may leave out plans that it knows to be slower than this.
+  double ceiling_us = std::numeric_limits<double>::infinity();
 };
 
 /// What one kind of device can do, and how fast. It lists ways to run a cut; the planner chooses among them.

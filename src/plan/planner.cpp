@@ -26,6 +26,10 @@ void for_each_cut(const Problem& problem, Visit visit) {
   }
 }
 
+bool is_resident(const PackLayout& pack, std::span<const ResidentPack> resident) {
+  return std::ranges::any_of(resident, [&](const ResidentPack& kept) { return kept.layout == pack; });
+}
+
 /// The ranks worth packing, most important first.
 std::vector<int64_t> ranks_to_pack(const Shape& shape, std::span<const int64_t> declared) {
   std::vector<int64_t> ranks(declared.size());
@@ -50,12 +54,11 @@ SampleTimes sample_times(const CostModel& model, Problem problem, std::span<cons
   return times;
 }
 
-/// The best time at each sample on `pack` alone.
-SampleTimes sample_times(const CostModel& model, Problem problem, const PackLayout& pack) {
-  SampleTimes times{};
+/// `times`, lowered wherever a plan on `pack` is faster.
+SampleTimes sample_times(const CostModel& model, Problem problem, const PackLayout& pack, SampleTimes times) {
   for (size_t i = 0; i < times.size(); ++i) {
     problem.tokens = kSampleTokens[i];
-    times[i] = INFINITY;
+    problem.ceiling_us = times[i];
     model.for_each_packed_plan(problem, pack.factors, pack,
                                [&](const Plan& plan) { times[i] = std::min(times[i], plan.predicted_us); });
   }
@@ -70,11 +73,10 @@ std::optional<PackLayout> most_useful_pack(const CostModel& model, const Problem
   double best_gain = std::pow(kLeastGain, before.size());
   for_each_cut(problem, [&](const Factoring& factors) {
     model.for_each_pack(problem, factors, [&](const PackLayout& pack) {
-      const auto is_kept = [&](const ResidentPack& kept) { return kept.layout == pack; };
-      if (pack.bytes > room || std::ranges::any_of(resident, is_kept)) return;
-      const SampleTimes with_pack = sample_times(model, problem, pack);
+      if (pack.bytes > room || is_resident(pack, resident)) return;
+      const SampleTimes with_pack = sample_times(model, problem, pack, before);
       double gain = 1;
-      for (size_t i = 0; i < before.size(); ++i) gain *= std::max(1.0, before[i] / with_pack[i]);
+      for (size_t i = 0; i < before.size(); ++i) gain *= before[i] / with_pack[i];
       if (gain > best_gain) std::tie(best, best_gain) = std::pair(pack, gain);
     });
   });
@@ -97,56 +99,60 @@ void for_each_plan(const CostModel& model, const Problem& problem, std::span<con
   };
   const auto offer_on = [&](const Factoring& factors, const PackLayout& pack, std::optional<size_t> offset) {
     const double merge_us = offset ? 0 : model.pack_us(problem, pack);
+    Problem rest = problem;
+    rest.ceiling_us -= merge_us;
     const auto on_plan = [&](Plan plan) {
       plan.pack = pack;
       plan.pack_offset = offset;
       plan.predicted_us += merge_us;
       offer(plan);
     };
-    model.for_each_packed_plan(problem, factors, pack, std::ref(on_plan));
+    if (rest.ceiling_us > 0) model.for_each_packed_plan(rest, factors, pack, std::ref(on_plan));
   };
 
-  for_each_cut(problem, [&](const Factoring& factors) {
-    for (const auto& [pack, offset] : resident) {
-      if (pack.factors.cut == factors.cut && pack.factors.first == factors.first &&
-          halves_serve(problem.shape, factors.cut, pack.rank, problem.rank)) {
-        offer_on(factors, pack, offset);
-      }
+  // Resident packs come first, since they are likely to win and so to lower the ceiling for the rest.
+  for (const auto& [pack, offset] : resident) {
+    if (halves_serve(problem.shape, pack.factors.cut, pack.rank, problem.rank)) {
+      offer_on(factor(problem.shape, problem.rank, pack.factors.cut, pack.factors.first), pack, offset);
     }
+  }
+  for_each_cut(problem, [&](const Factoring& factors) {
     const auto on_pack = [&](const PackLayout& pack) {
-      const auto is_kept = [&](const ResidentPack& kept) { return kept.layout == pack; };
-      if (pack.bytes <= max_workspace_bytes && std::ranges::none_of(resident, is_kept)) offer_on(factors, pack, {});
+      if (pack.bytes <= max_workspace_bytes && !is_resident(pack, resident)) offer_on(factors, pack, {});
     };
     model.for_each_pack(problem, factors, std::ref(on_pack));
     model.for_each_unpacked_plan(problem, factors, std::ref(offer));
   });
 }
 
-Plan best_plan(const CostModel& model, const Problem& problem, std::span<const ResidentPack> resident,
+Plan best_plan(const CostModel& model, Problem problem, std::span<const ResidentPack> resident,
                size_t max_workspace_bytes) {
   std::optional<Plan> best;
   const auto keep_faster = [&](const Plan& plan) {
-    if (!best || plan.predicted_us < best->predicted_us) best = plan;
+    if (best && plan.predicted_us >= best->predicted_us) return;
+    best = plan;
+    problem.ceiling_us = plan.predicted_us;
   };
   for_each_plan(model, problem, resident, max_workspace_bytes, std::ref(keep_faster));
   if (!best) fail(ErrorKind::device, "no tactic runs the layer {} on this device", to_string(problem.shape));
   return *best;
 }
 
-std::vector<ResidentPack> choose_resident_packs(const CostModel& model, const Shape& shape, DType dtype,
+std::vector<ResidentPack> choose_resident_packs(const CostModel& model, Problem layer,
                                                 std::span<const int64_t> declared, size_t begin, size_t limit) {
   std::vector<ResidentPack> resident;
   size_t offset = round_up(begin, kPackAlignment);
   const auto add_pack = [&](int64_t rank) {
     if (offset >= limit) return false;
-    const auto pack = most_useful_pack(model, {shape, dtype, rank, 1}, resident, limit - offset);
+    layer.rank = rank;
+    const auto pack = most_useful_pack(model, layer, resident, limit - offset);
     if (!pack) return false;
     resident.push_back({*pack, offset});
     offset = round_up(offset + pack->bytes, kPackAlignment);
     return true;
   };
   // Every rank gets one pack before any gets a second, for another token count.
-  std::vector<int64_t> ranks = ranks_to_pack(shape, declared);
+  std::vector<int64_t> ranks = ranks_to_pack(layer.shape, declared);
   while (!ranks.empty()) std::erase_if(ranks, std::not_fn(add_pack));
   return resident;
 }

@@ -23,12 +23,12 @@ void for_each_plan(const CostModel& model, const Problem& problem, std::span<con
                    size_t max_workspace_bytes, Visitor<Plan> visit);
 
 /// The fastest of them. Does not allocate.
-Plan best_plan(const CostModel& model, const Problem& problem, std::span<const ResidentPack> resident,
+Plan best_plan(const CostModel& model, Problem problem, std::span<const ResidentPack> resident,
                size_t max_workspace_bytes);
 
 /// Chooses the packs to keep between offsets `begin` and `limit`: for full rank first, then for the declared ranks or,
-/// with none declared, the powers of two.
-std::vector<ResidentPack> choose_resident_packs(const CostModel& model, const Shape& shape, DType dtype,
+/// with none declared, the powers of two. The rank and tokens of `layer` are ignored.
+std::vector<ResidentPack> choose_resident_packs(const CostModel& model, Problem layer,
                                                 std::span<const int64_t> declared, size_t begin, size_t limit);
 
 }  // namespace ttfuse

@@ -40,6 +40,7 @@ struct Engine::State {
   DType dtype;
   Device device;
   const Backend& backend;
+  bool has_plain_cores = false;
   std::vector<size_t> core_offsets;
   size_t bias_offset = 0;
   std::vector<ResidentPack> packs;
@@ -57,6 +58,7 @@ struct Engine::State {
             "the declared ranks are {}, expected each to be at least 1", spec.ranks);
     // Rounding cores to another narrow type could overflow it, before packing has balanced their scales.
     if (spec.core_dtype != dtype) spec.core_dtype = DType::f32;
+    has_plain_cores = spec.core_dtype == dtype && options.max_resident_bytes != 0;
     lay_out(options.max_resident_bytes.value_or(default_resident_limit(spec, dtype)));
     identify();
   }
@@ -70,12 +72,13 @@ struct Engine::State {
     for (const CoreShape& core : spec.shape.cores())
       core_offsets.push_back(append(core.elements() * size_of(spec.core_dtype)));
     if (spec.has_bias) bias_offset = append(spec.shape.out_features() * size_of(dtype));
-    packs = choose_resident_packs(backend.cost_model(), spec.shape, dtype, spec.ranks, resident_bytes, limit);
+    packs = choose_resident_packs(backend.cost_model(), {spec.shape, dtype, 1, 1, has_plain_cores}, spec.ranks,
+                                  resident_bytes, limit);
     if (!packs.empty()) resident_bytes = packs.back().offset + packs.back().layout.bytes;
   }
 
   void identify() {
-    mix(id, backend.cost_model().format_id(), device.kind, dtype, spec.core_dtype, spec.has_bias);
+    mix(id, backend.cost_model().format_id(), device.kind, dtype, spec.core_dtype, spec.has_bias, has_plain_cores);
     for (const CoreShape& core : spec.shape.cores()) mix(id, core.out_mode, core.in_mode, core.rank_right);
     for (const auto& [pack, offset] : packs) {
       mix(id, offset, pack.format, pack.factors.cut, pack.factors.first, pack.rank, pack.padded_m, pack.padded_k,
@@ -85,7 +88,7 @@ struct Engine::State {
 
   [[nodiscard]] Problem problem(int64_t tokens, int64_t rank) const {
     require(tokens >= 0 && tokens <= kMaxTokens, "there are {} tokens, expected 0 to {}", tokens, kMaxTokens);
-    return {spec.shape, dtype, spec.shape.active_rank(rank, spec.ranks), std::max<int64_t>(tokens, 1)};
+    return {spec.shape, dtype, spec.shape.active_rank(rank, spec.ranks), std::max<int64_t>(tokens, 1), has_plain_cores};
   }
 
   [[nodiscard]] Plan finished(Plan plan, int64_t tokens) const {
@@ -96,7 +99,6 @@ struct Engine::State {
       plan.flops = plan.predicted_us = 0;
       plan.workspace_bytes = 0;
     }
-    backend.warm_up(plan);
     return plan;
   }
 
@@ -196,7 +198,8 @@ void Engine::run(const Plan& plan, const void* resident, const Call& call) const
 }
 
 void Engine::run(const Plan& plan, const Weights& weights, const Call& call) const {
-  require(!plan.pack_offset, "the plan reads a resident pack, but only cores were given");
+  require(state_->packs.empty() && !state_->has_plain_cores,
+          "borrowed cores were given to an engine that keeps its own, expected one with max_resident_bytes = 0");
   require(std::ranges::equal(weights.cores, spec().shape.cores(), {}, &CoreView::shape),
           "the cores do not have the shapes that the engine was made for");
   if (weights.dtype != dtype() || weights.device != device()) {

@@ -10,10 +10,7 @@ namespace {
 void fetch(CoreView core, const Weights& owner, const void* to, DType to_dtype) {
   std::vector<std::byte> staged;
   if (owner.device.is_cuda()) {
-    const auto [rank_left, out_mode, in_mode, rank_right] = core.shape;
-    const int64_t last = (rank_left - 1) * core.strides[0] + (out_mode - 1) * core.strides[1] +
-                         (in_mode - 1) * core.strides[2] + (rank_right - 1) * core.strides[3];
-    staged.resize((last + 1) * size_of(owner.dtype));
+    staged.resize(core.extent() * size_of(owner.dtype));
     backend_of(owner.device).copy(staged.data(), core.data, staged.size());
     core.data = staged.data();
   }

@@ -13,6 +13,8 @@ Shape Weights::shape() const {
     require(cores[k].data != nullptr, "cores.{} is a null pointer", k);
     require(std::ranges::min(cores[k].strides) >= 0, "cores.{} has strides {}, expected none to be negative", k,
             cores[k].strides);
+    require(cores[k].extent() <= kMaxCoreElements, "cores.{} spans {} elements, but the limit on a core is {}", k,
+            cores[k].extent(), kMaxCoreElements);
   }
   return shape;
 }

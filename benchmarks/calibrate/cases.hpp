@@ -1,0 +1,68 @@
+// The cases that the cost model is calibrated on, and how a timed plan is written down.
+#pragma once
+
+#include <fmt/format.h>
+
+#include <fstream>
+#include <iterator>
+#include <sstream>
+
+#include "plan/planner.hpp"
+
+namespace ttfuse::calibrate {
+
+struct Case {
+  std::string name;
+  Shape shape;
+  int64_t tokens;
+};
+
+inline std::vector<int64_t> numbers(std::string text) {
+  std::ranges::replace(text, 'x', ' ');
+  std::istringstream stream(text);
+  return {std::istream_iterator<int64_t>(stream), {}};
+}
+
+inline std::vector<std::string> fields(const std::string& line) {
+  std::istringstream stream(line);
+  std::vector<std::string> found;
+  for (std::string field; std::getline(stream, field, ',');) found.push_back(field);
+  return found;
+}
+
+/// Rows of name, in_modes, out_modes, bonds and tokens, after a header.
+inline std::vector<Case> read_cases(const std::string& path) {
+  std::ifstream file(path);
+  std::string line;
+  if (!std::getline(file, line)) throw std::runtime_error("cannot read " + path);
+  std::vector<Case> cases;
+  while (std::getline(file, line)) {
+    const auto row = fields(line);
+    const Shape shape(numbers(row.at(1)), numbers(row.at(2)), numbers(row.at(3)));
+    for (const int64_t tokens : numbers(row.at(4)))
+      cases.push_back({fmt::format("{} {} @{}", row[0], row[3], tokens), shape, tokens});
+  }
+  return cases;
+}
+
+/// Tells a plan from the others of its case.
+inline std::string label(const Plan& plan) {
+  return fmt::format("{} cut={} {} padded_j={} {}", to_string(plan.tactic), plan.factors.cut,
+                     to_string(plan.factors.first), plan.pack->padded_j, to_string(plan.tiling));
+}
+
+/// The plans on every pack of at most `most_bytes`, as if it were resident.
+inline std::vector<Plan> packed_plans(const CostModel& model, const Case& c, DType dtype, size_t most_bytes) {
+  const Problem problem{c.shape, dtype, c.shape.full_rank(), c.tokens};
+  std::vector<Plan> plans;
+  for_each_plan(model, problem, {}, std::numeric_limits<size_t>::max(), [&](Plan plan) {
+    if (!plan.pack || plan.pack->bytes > most_bytes) return;
+    plan.predicted_us -= model.pack_us(problem, *plan.pack);
+    plans.push_back(plan);
+  });
+  return plans;
+}
+
+inline constexpr size_t kMostPackBytes = size_t{16} << 20;
+
+}  // namespace ttfuse::calibrate

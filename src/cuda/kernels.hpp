@@ -1,0 +1,43 @@
+// The launchers. Each enqueues on the call's stream, with the right device current.
+#pragma once
+
+#include "plan/backend.hpp"
+#include "plan/gpu_pack.hpp"
+
+namespace ttfuse::cuda {
+
+struct Job {
+  const Plan& plan;
+  const Operands& operands;
+  const void* pack;
+  const Call& call;
+
+  [[nodiscard]] const PackLayout& layout() const { return *plan.pack; }  // NOLINT(bugprone-unchecked-optional-access)
+  /// The packed values, after the header.
+  [[nodiscard]] const std::byte* factors() const {
+    return static_cast<const std::byte*>(pack) + pack_header_bytes(operands.dtype, layout().factors.terms);
+  }
+  /// Null where the factors carry their own scale.
+  [[nodiscard]] const PackScales* scales() const {
+    return plan.pack && operands.dtype == DType::f16 ? static_cast<const PackScales*>(pack) : nullptr;
+  }
+  [[nodiscard]] int64_t in_features() const { return plan.factors.k * plan.factors.j; }
+  [[nodiscard]] int64_t out_features() const { return plan.factors.m * plan.factors.n; }
+};
+
+void launch_pack(const Operands& operands, const PackLayout& layout, void* pack, Stream stream);
+
+template <DType kType>
+void launch_kron_wgmma(const Job& job);
+template <DType kType>
+void launch_kron_mma_sync(const Job& job);
+template <DType kType>
+void launch_decode(const Job& job);
+void launch_chain(const Job& job);
+void launch_lowrank(const Job& job);
+/// Writes W, divided by the pack's output scale, as out_features rows of `pitch` elements.
+void launch_form_dense(const Job& job, void* dense, int64_t pitch);
+/// Applies the call's activation to y in place.
+void launch_activation(const Job& job);
+
+}  // namespace ttfuse::cuda

@@ -1,0 +1,11 @@
+#include "cuda/kron.cuh"
+#include "cuda/sm90/wgmma.cuh"
+
+namespace ttfuse::cuda {
+
+template <>
+void launch_kron_wgmma<DType::TTFUSE_DTYPE>(const Job& job) {
+  launch_kron<Wgmma, Element<DType::TTFUSE_DTYPE>, kWgmmaTiles>(job);
+}
+
+}  // namespace ttfuse::cuda

@@ -1,0 +1,72 @@
+// The plans of each GPU tactic, with their predicted times.
+#pragma once
+
+#include <bit>
+#include <cmath>
+
+#include "plan/cost_model.hpp"
+#include "plan/gpu_calibration.hpp"
+#include "plan/gpu_smem.hpp"
+#include "plan/gpu_traits.hpp"
+
+namespace ttfuse {
+
+/// One cut of one problem on one GPU.
+struct GpuCase {
+  const GpuTraits& gpu;
+  const GpuCalibration& fit;
+  const Problem& problem;
+  const Factoring& factors;
+
+  [[nodiscard]] int64_t element_bytes() const { return static_cast<int64_t>(size_of(problem.dtype)); }
+  [[nodiscard]] double us(double cycles) const { return cycles / gpu.clock_mhz; }
+  [[nodiscard]] bool fits(int64_t smem_bytes) const { return smem_bytes <= static_cast<int64_t>(gpu.smem_bytes); }
+
+  /// The time that x and y take through device memory.
+  [[nodiscard]] double activations_us() const {
+    const int64_t features = problem.shape.in_features() + problem.shape.out_features();
+    return static_cast<double>(problem.tokens * features * element_bytes()) / gpu.memory_bytes_per_us;
+  }
+
+  /// The bytes a cycle that each of `busy_sms` gets from L2.
+  [[nodiscard]] double l2_share(int64_t busy_sms) const {
+    return std::min(fit.sm_bytes_per_cycle, fit.l2_bytes_per_cycle / static_cast<double>(busy_sms));
+  }
+
+  /// How much slower rows of `columns` values move than ones that are a multiple of 16 bytes.
+  [[nodiscard]] double misalignment(int64_t columns) const {
+    const int halvings = 4 - std::countr_zero(static_cast<uint64_t>(columns * element_bytes()) | 16U);
+    return 1 + fit.unaligned_penalty * halvings;
+  }
+  [[nodiscard]] double x_misalignment() const {
+    return misalignment(factors.first == Side::left ? factors.j : factors.k);
+  }
+
+  /// The multiply-adds that merge one entry of the given half, for all terms.
+  [[nodiscard]] double merge_work(Side side) const;
+
+  [[nodiscard]] Plan plan(Tactic tactic, const Tiling& tiling, double predicted_us, int64_t smem_bytes) const {
+    return {.tactic = tactic,
+            .tokens = problem.tokens,
+            .rank = problem.rank,
+            .factors = factors,
+            .tiling = tiling,
+            .flops = 2 * static_cast<double>(problem.tokens) * factors.multiply_adds(),
+            .predicted_us = predicted_us,
+            .smem_bytes = static_cast<size_t>(smem_bytes)};
+  }
+};
+
+/// Like max, but two limits that are close each cost something, as their overlap is never perfect.
+inline double overlapped(double a, double b) { return std::sqrt(std::sqrt(a * a * a * a + b * b * b * b)); }
+
+void for_each_kron_plan(const GpuCase& c, const PackLayout& pack, const Visitor<Plan>& visit);
+void for_each_decode_plan(const GpuCase& c, const PackLayout& pack, const Visitor<Plan>& visit);
+void for_each_chain_plan(const GpuCase& c, const Visitor<Plan>& visit);
+void for_each_lowrank_plan(const GpuCase& c, const Visitor<Plan>& visit);
+/// These need the library GEMM.
+Plan rebuild_plan(const GpuCase& c);
+Plan two_gemms_plan(const GpuCase& c);
+Plan one_gemm_plan(const GpuCase& c);
+
+}  // namespace ttfuse

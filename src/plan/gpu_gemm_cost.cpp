@@ -1,0 +1,86 @@
+// The tactics whose rows are tokens: lowrank, and those that call the library's GEMM.
+#include "plan/gpu_costs.hpp"
+#include "plan/gpu_workspace.hpp"
+
+namespace ttfuse {
+namespace {
+
+/// tokens x inputs, times inputs x outputs.
+double gemm_us(const GpuCase& c, int64_t inputs, int64_t outputs) {
+  const auto tokens = static_cast<double>(c.problem.tokens);
+  const auto weights = static_cast<double>(inputs * outputs);
+  const bool is_float = c.problem.dtype == DType::f32;
+  const double sixteen_bit_rate = c.gpu.has_wgmma ? c.fit.gemm_rate : c.gpu.mma_sync_rate;
+  const double slowdown = is_float ? 1 : std::max(c.misalignment(inputs), c.misalignment(outputs));
+  const double arithmetic =
+      c.us(slowdown * tokens * weights / (is_float ? c.fit.gemm_float_rate : sixteen_bit_rate) / c.gpu.sm_count);
+  const double bytes =
+      (weights + tokens * static_cast<double>(inputs + outputs)) * static_cast<double>(c.element_bytes());
+  return c.fit.gemm_launch_us + overlapped(arithmetic, c.fit.gemm_memory_scale * bytes / c.gpu.memory_bytes_per_us);
+}
+
+double lowrank_us(const GpuCase& c, const Tiling& t) {
+  const Factoring& f = c.factors;
+  const int64_t blocks = ceil_div(f.n, t.n) * t.lanes;
+  const int64_t depth = 64 / c.element_bytes();
+  const int64_t panels = ceil_div(f.terms, kPanel);
+  const int64_t values =
+      (panels * std::min<int64_t>(t.tokens, c.problem.tokens) + f.terms) * f.k + panels * kPanel * t.n;
+  const double traffic = c.fit.lowrank_traffic_scale * static_cast<double>(values * c.element_bytes()) /
+                         c.l2_share(std::min<int64_t>(blocks, c.gpu.sm_count));
+  const double waiting =
+      c.fit.lowrank_batch * c.misalignment(f.k) * static_cast<double>(panels * ceil_div(f.k, 4 * depth * t.warps)) +
+      c.fit.lowrank_step * static_cast<double>(ceil_div(t.n, kPanel * t.warps) * ceil_div(f.terms, depth));
+  const int64_t crowd = ceil_div(blocks, c.gpu.sm_count);
+  const int64_t waves = ceil_div(crowd, t.tokens == 16 ? 2 : 1);
+  const double cycles = static_cast<double>(crowd) * traffic + static_cast<double>(waves) * waiting;
+  return c.fit.lowrank_launch_us + overlapped(c.us(cycles), c.fit.lowrank_memory_scale * c.activations_us());
+}
+
+Plan library_plan(const GpuCase& c, Tactic tactic, double predicted_us, int64_t rows, int64_t columns) {
+  Plan plan = c.plan(tactic, {}, predicted_us, 0);
+  plan.workspace_bytes = GemmWorkspace(rows, columns, c.problem.dtype).total;
+  return plan;
+}
+
+}  // namespace
+
+void for_each_lowrank_plan(const GpuCase& c, const Visitor<Plan>& visit) {
+  for (const int tokens : {16, 32}) {
+    Tiling t{.tokens = tokens, .warps = kPanelWarps, .lanes = static_cast<int>(ceil_div(c.problem.tokens, tokens))};
+    const int64_t smem = LowrankSmem(c.factors.terms, c.element_bytes(), t).total;
+    if (!c.fits(smem)) return;
+    for (int64_t patches = 1; patches == 1 || patches * t.lanes <= 2 * int64_t{c.gpu.sm_count}; patches *= 2) {
+      t.n = static_cast<int>(round_up(ceil_div(c.factors.n, patches), kPanel));
+      visit(c.plan(Tactic::lowrank, t, lowrank_us(c, t), smem));
+      if (t.n <= 4 * kPanel) break;
+    }
+  }
+}
+
+Plan rebuild_plan(const GpuCase& c) {
+  const Factoring& f = c.factors;
+  const int64_t inputs = f.k * f.j;
+  const int64_t outputs = f.m * f.n;
+  const int64_t steps =
+      ceil_div(f.m * f.k, kPanel) * ceil_div(f.n * f.j, kPanel) * (1 + ceil_div(f.terms * c.element_bytes(), 64));
+  const double products = c.us(c.fit.form_panel * static_cast<double>(steps) / c.gpu.sm_count);
+  const double stores = c.fit.form_memory_scale * c.misalignment(f.j) *
+                        static_cast<double>(inputs * outputs * c.element_bytes()) / c.gpu.memory_bytes_per_us;
+  const double us = c.fit.form_launch_us + overlapped(products, stores) + gemm_us(c, inputs, outputs);
+  Plan plan = library_plan(c, Tactic::rebuild, us, outputs, inputs);
+  plan.flops = 2 * static_cast<double>(inputs * outputs) * static_cast<double>(c.problem.tokens + f.terms);
+  return plan;
+}
+
+Plan two_gemms_plan(const GpuCase& c) {
+  const Factoring& f = c.factors;
+  const int64_t hidden = round_up(f.terms, 8);
+  return library_plan(c, Tactic::gemms, gemm_us(c, f.k, hidden) + gemm_us(c, hidden, f.n), c.problem.tokens, f.terms);
+}
+
+Plan one_gemm_plan(const GpuCase& c) {
+  return c.plan(Tactic::gemms, {}, gemm_us(c, c.problem.shape.in_features(), c.problem.shape.out_features()), 0);
+}
+
+}  // namespace ttfuse

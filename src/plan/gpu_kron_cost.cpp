@@ -1,0 +1,95 @@
+#include <span>
+
+#include "plan/gpu_costs.hpp"
+
+namespace ttfuse {
+namespace {
+
+/// Tensor-core cycles for one warpgroup's two products over one chunk of j.
+double step_cycles(const GpuCase& c, const PackLayout& pack, const Tiling& t) {
+  const double width = t.tokens * t.j;
+  const double k = static_cast<double>(pack.padded_k);
+  if (!c.gpu.has_wgmma) return c.fit.kron_mma_sync_scale * kKronRows * width * (k + t.n) / c.gpu.mma_sync_rate;
+  // A wgmma takes half a cycle a column, unless reading its operands from shared memory takes longer.
+  const double first = std::max(width / 2, c.fit.kron_narrow_first * (16 + width / 4));
+  const double second = std::max(t.n / 2.0, c.fit.kron_least_second);
+  return c.fit.kron_mma_scale * (k * first + width * second) / 16 + c.fit.kron_step_overhead;
+}
+
+double predicted_us(const GpuCase& c, const PackLayout& pack, const Tiling& t, const KronSmem& smem, int64_t patches) {
+  const GpuCalibration& fit = c.fit;
+  const int64_t blocks = patches * t.lanes * t.split;
+  const int64_t sms = c.gpu.sms_in_clusters.at(t.split);
+  const double l2_rate = c.l2_share(std::min(blocks, sms));
+  const int64_t groups_a_block = ceil_div(ceil_div(c.problem.tokens, t.tokens), t.lanes);
+  const int64_t terms = ceil_div(c.factors.terms, t.split);
+  const auto steps = static_cast<double>(terms * (pack.padded_j / t.j));
+  const auto x_bytes = static_cast<double>(smem.x_bytes);
+  const bool streams = terms > t.stages;
+
+  const double step = step_cycles(c, pack, t);
+  const double ring =
+      streams ? static_cast<double>(terms) * fit.kron_shallow_ring / ((t.stages - 1) * (t.stages - 1)) : 0;
+  const double y_misalignment = c.misalignment(2 * (c.factors.first == Side::left ? c.factors.n : c.factors.m));
+  const double edges = fit.kron_pass +
+                       t.tokens * t.n * (t.split > 1 ? fit.kron_send : fit.kron_store * y_misalignment) +
+                       x_bytes * fit.kron_load * c.x_misalignment();
+  const auto pass = [&](double groups, bool is_first) {
+    const double unhidden = !is_first && t.x_buffers == 1 ? fit.kron_single_buffer : 0;
+    const double alone = steps * (step + fit.kron_step_gap) + edges + unhidden + ring;
+    const double together = groups * (steps * step + (edges + unhidden) * fit.kron_exposed);
+    const double loaded = groups * x_bytes + (streams || is_first ? static_cast<double>(terms * smem.stage_bytes) : 0);
+    return overlapped(std::max(alone, together), loaded / l2_rate);
+  };
+  const int warpgroups = t.warps / 4;
+  const int64_t later_groups = std::max<int64_t>(groups_a_block - warpgroups, 0);
+  const int64_t full_passes = later_groups / warpgroups;
+  const auto first_groups = static_cast<double>(groups_a_block - later_groups);
+  double cycles = (first_groups * x_bytes + static_cast<double>(smem.stage_bytes)) / l2_rate + pass(first_groups, true);
+  if (full_passes > 0) cycles += static_cast<double>(full_passes) * pass(warpgroups, false);
+  if (later_groups % warpgroups > 0) cycles += pass(static_cast<double>(later_groups % warpgroups), false);
+
+  return fit.kron_launch_us + (t.split > 1 ? fit.kron_cluster_us : 0) + fit.kron_warp_us * t.warps +
+         overlapped(c.us(cycles * static_cast<double>(ceil_div(blocks, sms))),
+                    fit.kron_memory_scale * c.activations_us());
+}
+
+/// Completes a tiling whose tile, warps and split are set.
+void offer(const GpuCase& c, const PackLayout& pack, Tiling t, const Visitor<Plan>& visit) {
+  const int64_t patches = ceil_div(c.factors.m, t.m) * ceil_div(c.factors.n, t.n);
+  const int64_t groups = ceil_div(c.problem.tokens, t.tokens);
+  const int64_t one_pass_lanes = ceil_div(groups, t.warps / 4);
+  const int64_t most_lanes = c.gpu.sms_in_clusters.at(t.split) / (patches * t.split);
+  // A cluster sums one patch a launch.
+  if (t.split > 1 && one_pass_lanes > most_lanes) return;
+  t.lanes = static_cast<int>(std::clamp<int64_t>(most_lanes, 1, one_pass_lanes));
+  const int64_t terms = ceil_div(c.factors.terms, t.split);
+  for (t.x_buffers = 1; t.x_buffers <= (t.lanes < one_pass_lanes ? 2 : 1); ++t.x_buffers) {
+    t.stages = 0;
+    const KronSmem bare(pack, t);
+    const int64_t room = (static_cast<int64_t>(c.gpu.smem_bytes) - bare.total) / bare.stage_bytes;
+    t.stages = static_cast<int>(std::min({room, terms, int64_t{kMaxStages}}));
+    if (t.stages < std::min<int64_t>(terms, 2)) return;
+    const KronSmem smem(pack, t);
+    visit(c.plan(Tactic::kron, t, predicted_us(c, pack, t, smem, patches), smem.total));
+  }
+}
+
+}  // namespace
+
+void for_each_kron_plan(const GpuCase& c, const PackLayout& pack, const Visitor<Plan>& visit) {
+  for (const Tile tile : c.gpu.has_wgmma ? std::span<const Tile>(kWgmmaTiles) : kMmaSyncTiles) {
+    if (pack.padded_j % tile.j != 0) continue;
+    const int64_t groups = ceil_div(c.problem.tokens, tile.tokens);
+    for (int warpgroups = 1; warpgroups <= std::min<int64_t>(max_warpgroups(tile), groups); ++warpgroups) {
+      for (int split = 1; split <= std::min<int64_t>(kMaxSplit, c.factors.terms); split *= 2) {
+        offer(
+            c, pack,
+            {.tokens = tile.tokens, .m = kKronRows, .n = tile.n, .j = tile.j, .warps = 4 * warpgroups, .split = split},
+            visit);
+      }
+    }
+  }
+}
+
+}  // namespace ttfuse

@@ -1,0 +1,28 @@
+#pragma once
+
+#include "plan/cost_model.hpp"
+#include "plan/gpu_calibration.hpp"
+#include "plan/gpu_traits.hpp"
+
+namespace ttfuse {
+
+class GpuModel final : public CostModel {
+ public:
+  explicit GpuModel(const GpuTraits& traits, const GpuCalibration& calibration = {})
+      : gpu_(traits), fit_(calibration) {}
+
+  [[nodiscard]] const GpuTraits& traits() const { return gpu_; }
+
+  [[nodiscard]] uint64_t format_id() const override { return 1; }
+  void for_each_pack(const Problem& problem, const Factoring& factors, Visitor<PackLayout> visit) const override;
+  void for_each_packed_plan(const Problem& problem, const Factoring& factors, const PackLayout& pack,
+                            Visitor<Plan> visit) const override;
+  void for_each_unpacked_plan(const Problem& problem, const Factoring& factors, Visitor<Plan> visit) const override;
+  [[nodiscard]] double pack_us(const Problem& problem, const PackLayout& pack) const override;
+
+ private:
+  GpuTraits gpu_;
+  GpuCalibration fit_;
+};
+
+}  // namespace ttfuse

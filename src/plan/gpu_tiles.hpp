@@ -1,0 +1,51 @@
+// The tiles that kernels are compiled for. Everything else about a layer's shape is a run-time value.
+#pragma once
+
+#include <algorithm>
+#include <array>
+
+namespace ttfuse {
+
+/// What a thread's registers hold: `tokens` output patches `n` wide, and `j` columns of each one's intermediate.
+struct Tile {
+  int tokens, j, n;
+
+  bool operator==(const Tile&) const = default;
+};
+
+inline constexpr int kWarpgroupThreads = 128;
+/// The rows of F that a kron warpgroup and a decode block take.
+inline constexpr int kKronRows = 64;
+inline constexpr int kDecodeRows = 8;
+inline constexpr int kMaxDecodeWarps = 16;
+
+/// tokens x j is the width of the first wgmma, which needs 128 to run at full rate from shared memory. The narrower
+/// tiles are for too few tokens to fill the chip.
+inline constexpr std::array kWgmmaTiles{
+    Tile{2, 64, 64}, Tile{2, 64, 112}, Tile{2, 64, 128}, Tile{2, 48, 64}, Tile{4, 32, 48}, Tile{4, 32, 64},
+    Tile{8, 16, 16}, Tile{8, 16, 32},  Tile{1, 64, 32},  Tile{1, 64, 64}, Tile{1, 64, 112}, Tile{1, 64, 128},
+    Tile{1, 96, 64}, Tile{2, 32, 48},  Tile{4, 16, 16},  Tile{4, 16, 48}, Tile{2, 16, 48},  Tile{1, 32, 64},
+};
+inline constexpr std::array kMmaSyncTiles{
+    Tile{2, 64, 64}, Tile{2, 32, 112}, Tile{2, 32, 128}, Tile{1, 64, 64}, Tile{4, 32, 48}, Tile{4, 16, 16}, Tile{2, 16, 48},
+};
+inline constexpr std::array kDecodeTiles{
+    Tile{1, 16, 16}, Tile{1, 32, 16}, Tile{1, 32, 32}, Tile{1, 32, 64}, Tile{2, 16, 16},
+    Tile{2, 32, 32}, Tile{2, 32, 64}, Tile{4, 16, 16}, Tile{4, 16, 32},
+};
+inline constexpr std::array kChainTiles{Tile{4, 16, 16}};
+
+/// As many as the register file holds, with 40 registers a thread for addresses and counters.
+constexpr int max_warpgroups(Tile tile) {
+  const int registers = tile.tokens * (tile.n / 2 + tile.j * 3 / 4) + 40;
+  return registers <= 128 ? 4 : registers <= 168 ? 3 : 2;
+}
+
+/// The tokens that a kron warpgroup passes through shared memory at once on their way out.
+constexpr int tokens_per_pass(Tile tile) { return std::clamp(64 / tile.n, 1, tile.tokens); }
+
+/// The lowrank and rebuild kernels work in square steps of this size.
+inline constexpr int kPanel = 32;
+inline constexpr int kPanelWarps = 8;
+
+}  // namespace ttfuse
