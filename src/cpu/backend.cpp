@@ -95,7 +95,7 @@ class CpuBackend final : public Backend {
 
 const Backend& backend() {
   static const std::vector<CpuBackend> backends(supported_kernels().begin(), supported_kernels().end());
-  const char* wanted = std::getenv("TTFUSE_CPU_TARGET");  // NOLINT(concurrency-mt-unsafe): nothing here sets it.
+  const char* wanted = std::getenv("TTFUSE_CPU_TARGET");
   if (wanted == nullptr || *wanted == 0) return backends.front();
   const auto found = std::ranges::find(backends, wanted, &CpuBackend::target);
   if (found == backends.end()) {

@@ -26,7 +26,7 @@ class BoxSplitter {
     }
   }
 
-  void run() {  // NOLINT(misc-no-recursion): each level halves a digit or clips it, so there are few.
+  void run() {
     const Extent rows = extent(box_.out, &Half::Step::row_divisor, half_.count);
     const Extent columns = extent(box_.in, &Half::Step::column_divisor, half_.count);
     if (rows.misses(region_.rows) || columns.misses(region_.columns)) return;
@@ -71,16 +71,16 @@ class BoxSplitter {
   }
 
   /// Splits a box that reaches outside `wanted`, as near to that edge as its top digit allows.
-  bool clip(const Extent& extent, Range wanted) {  // NOLINT(misc-no-recursion)
+  bool clip(const Extent& extent, Range wanted) {
     if (extent.first >= wanted.begin && extent.last < wanted.end) return false;
     const int64_t edge = extent.first < wanted.begin ? wanted.begin : wanted.end;
     split(*extent.top, std::max<int64_t>(1, (edge - extent.first) / extent.top_divisor));
     return true;
   }
 
-  void halve(Range& digit) { split(digit, digit.size() / 2); }  // NOLINT(misc-no-recursion)
+  void halve(Range& digit) { split(digit, digit.size() / 2); }
 
-  void split(Range& digit, int64_t first_size) {  // NOLINT(misc-no-recursion)
+  void split(Range& digit, int64_t first_size) {
     const Range whole = digit;
     digit = {whole.begin, whole.begin + first_size};
     run();

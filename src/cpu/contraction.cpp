@@ -12,7 +12,6 @@ Axis depth_axis(int64_t terms, Axis::Strides term_strides, int64_t j, Axis::Stri
 
 }  // namespace
 
-// NOLINTNEXTLINE(cppcoreguidelines-pro-type-member-init): scratch is written before it is read.
 Contraction::Contraction(const Job& job, Factors& factors)
     : job_(job),
       factors_(factors),

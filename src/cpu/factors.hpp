@@ -61,7 +61,7 @@ class MergedFactors final : public Factors {
 
  private:
   struct Cache {
-    explicit Cache(const Half& source) : half(source) {}  // NOLINT(cppcoreguidelines-pro-type-member-init): scratch.
+    explicit Cache(const Half& source) : half(source) {}
     Half half;
     Region held;
     alignas(64) std::array<float, kCpuFactorFloats> cells;

@@ -5,7 +5,6 @@
 
 namespace ttfuse::cpu {
 
-// NOLINTNEXTLINE(cppcoreguidelines-pro-type-member-init): scratch is written before it is read.
 Input::Input(const Job& job)
     : job_(job),
       k_is_contiguous_(job.factors.first == Side::right || job.factors.j == 1),

@@ -26,15 +26,18 @@ static Kernels kernels() {
 #if HWY_ONCE
 namespace ttfuse::cpu {
 
+static Kernels kernels_of(int64_t target) {
+#define TTFUSE_RETURN_KERNELS(TARGET, NAMESPACE) \
+  if (target == (TARGET)) return NAMESPACE::kernels();
+  HWY_VISIT_TARGETS(TTFUSE_RETURN_KERNELS)
+#undef TTFUSE_RETURN_KERNELS
+  return HWY_STATIC_DISPATCH(kernels)();
+}
+
 std::span<const Kernels> supported_kernels() {
   static const std::vector<Kernels> supported = [] {
     std::vector<Kernels> found;
-    for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
-#define TTFUSE_ADD_KERNELS(TARGET, NAMESPACE) \
-  if (target == (TARGET)) found.push_back(NAMESPACE::kernels());
-      HWY_VISIT_TARGETS(TTFUSE_ADD_KERNELS)
-#undef TTFUSE_ADD_KERNELS
-    }
+    std::ranges::transform(hwy::SupportedAndGeneratedTargets(), std::back_inserter(found), kernels_of);
     return found;
   }();
   return supported;

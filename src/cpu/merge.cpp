@@ -45,7 +45,6 @@ class Lines {
 /// as the broadcast operand, which may have any strides.
 class BoxMerger {
  public:
-  // NOLINTNEXTLINE(cppcoreguidelines-pro-type-member-init): scratch is written before it is read.
   BoxMerger(const Kernels& kernels, const Half& half, DType dtype, const Region& region)
       : kernels_(kernels), half_(half), dtype_(dtype), region_(region) {}
 

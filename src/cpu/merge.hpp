@@ -13,7 +13,7 @@ struct Region {
 };
 
 /// Multiplies out `region` of a half whose cores are of `dtype`. The region's first entry goes to `to`, the others
-/// where `layout` puts them from there; padding is left alone. Uses 170 KiB of stack.
+/// where `layout` puts them from there; padding is left alone. Uses 200 KiB of stack.
 void merge(const Kernels& kernels, const Half& half, DType dtype, const Region& region, const FactorLayout& layout,
            float* to);
 

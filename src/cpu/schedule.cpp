@@ -99,7 +99,7 @@ void run_chunks(const Grid& grid, Contraction& contraction, const Team& team, fl
 void run_share(const Job& job, Factors& factors, const Team& team, PartialSums& partials) {
   const Grid grid(job, team.size);
   Contraction contraction(job, factors);
-  alignas(64) std::array<float, kCpuSumFloats> sums;  // NOLINT(cppcoreguidelines-pro-type-member-init): scratch.
+  alignas(64) std::array<float, kCpuSumFloats> sums;
   if (grid.shares_sums()) {
     run_chunks(grid, contraction, team, sums.data(), partials);
   } else {

@@ -20,7 +20,7 @@ struct CpuTraits {
 /// Vectors in a row of the micro-kernel's accumulators.
 inline constexpr int kCpuTileStrips = 3;
 
-// Each thread's scratch, in floats. It is on the stack: 320 KiB, and 288 KiB more to merge factors on the fly.
+// Each thread's scratch, in floats. It is on the stack: 320 KiB, and about 330 KiB more to merge factors on the fly.
 inline constexpr int64_t kCpuInputFloats = 32768;
 inline constexpr int64_t kCpuIntermediateFloats = 16384;
 inline constexpr int64_t kCpuSumFloats = 32768;

@@ -61,9 +61,9 @@ void CpuModel::for_each_packed_plan(const Problem& problem, const Factoring& fac
 void CpuModel::for_each_unpacked_plan(const Problem& problem, const Factoring& factors, Visitor<Plan> visit) const {
   const int64_t padded_m = default_padded_m(traits_, factors.m);
   Plan chain = plan_for(Tactic::chain, problem, {traits_, problem.dtype, factors, padded_m, problem.tokens, true});
-  // Each block of tokens merges again, and each chunk of terms repeats the steps before the cut's.
+  // Each block of tokens merges again.
   const auto merges = static_cast<double>(ceil_div(problem.tokens, chain.tiling.tokens));
-  chain.predicted_us += 2 * merges * merge_cycles(problem, factors) / kCyclesPerUs;
+  chain.predicted_us += merges * merge_cycles(problem, factors) / kCyclesPerUs;
   visit(chain);
   if (factors.cut > 0 && factors.first == Side::right &&
       is_storable(values_in(factors) + values_in(as_dense(factors)))) {

@@ -13,6 +13,7 @@ constexpr int64_t kDepth = 128;
 constexpr int64_t kMaxDepth = 256;
 /// Rows that share one pass over a factor. More gain nothing, and push the intermediate out of L1.
 constexpr int64_t kReuse = 64;
+constexpr int64_t kFewTokens = 8;
 
 /// The smallest block that covers `size` in as few blocks as one of `limit` does. Several blocks are multiples of
 /// `unit`.
@@ -30,9 +31,11 @@ Tiling fit_tiling(const CpuWork& work, int64_t m, int64_t depth) {
   const int64_t term_unit = std::min(f.terms, lanes / std::gcd(work.padded_m, lanes));
   const int64_t factor_floats = work.merges_on_the_fly ? kCpuFactorFloats : std::numeric_limits<int32_t>::max();
 
-  const int64_t j_limit = std::min(kCpuIntermediateFloats / round_up(term_unit * m, lanes),  //
-                                   factor_floats / (term_unit * lanes));
-  const int64_t j = even_block(f.j, std::min(kMaxDepth, j_limit), tile_rows);
+  int64_t j_limit = std::min(
+      {kMaxDepth, kCpuIntermediateFloats / round_up(term_unit * m, lanes), factor_floats / (term_unit * lanes)});
+  // Where terms share strips, threads can divide neither m nor a unit of terms. With few tokens, that leaves j.
+  if (term_unit > 1 && work.tokens < kFewTokens) j_limit = std::min(j_limit, kDepth * per_cell / 2 / term_unit);
+  const int64_t j = even_block(f.j, j_limit, tile_rows);
   const int64_t term_limit = std::min({ceil_div(depth * per_cell, j), (kCpuIntermediateFloats / j / lanes * lanes) / m,
                                        factor_floats / (lanes * std::max(j, m))});
   const int64_t terms = even_block(f.terms, term_limit, term_unit);
@@ -81,7 +84,7 @@ double cycles_per_streamed_cell(int64_t pack_cells) {
 }
 
 double cycles_of(const CpuWork& work, const Tiling& tiling) {
-  constexpr double kMergeCyclesPerCell = 4;
+  constexpr double kMergeCyclesPerCell = 0.5;
   const CpuTraits& traits = work.traits;
   const Factoring& f = work.factors;
   const auto [tokens, m, n, j, slab, terms] =
