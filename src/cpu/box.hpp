@@ -26,6 +26,7 @@ class BoxSplitter {
     }
   }
 
+  /// Visits the part of the current box that lies in the region. Each level clips or halves a digit, so they are few.
   void run() {
     const Extent rows = extent(box_.out, &Half::Step::row_divisor, half_.count);
     const Extent columns = extent(box_.in, &Half::Step::column_divisor, half_.count);

@@ -7,7 +7,6 @@
 #endif
 
 #include <algorithm>
-#include <tuple>
 #include <utility>
 
 #include "cpu/vector-inl.hpp"
@@ -83,9 +82,12 @@ HWY_INLINE std::array<Vector, kBlockColumns> load_columns(const float* from, con
 
 template <bool kPairs>
 void place_as(const Placement& placement) {
-  const auto [columns, count, strip_rows] = std::tuple(placement.columns, placement.row_count, placement.strip_rows);
+  // Copies, because a vector store may alias anything and would force the fields to be read again.
+  const auto columns = placement.columns;
+  const int64_t count = placement.row_count;
+  const int64_t strip_rows = placement.strip_rows;
   const int32_t* rows = placement.rows.data();
-  const auto put = [count = count, strip_rows = strip_rows](Vector values, float* to, uint32_t column) HWY_ATTR {
+  const auto put = [=](Vector values, float* to, uint32_t column) HWY_ATTR {
     if constexpr (kPairs) {
       // The cell's other half comes earlier or later, or stays zero.
       const auto own_half = hn::Set(hn::RebindToUnsigned<Floats>(), 0xFFFFU << column % 2 * 16);

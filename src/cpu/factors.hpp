@@ -61,6 +61,7 @@ class MergedFactors final : public Factors {
 
  private:
   struct Cache {
+    // Written out, so that the cells are not cleared.
     explicit Cache(const Half& source) : half(source) {}
     Half half;
     Region held;

@@ -7,20 +7,25 @@
 namespace ttfuse::cpu {
 namespace {
 
+/// Halves `size`, in whole `unit`s, unless that would take it below `least`.
+bool halve(int64_t& size, int64_t unit, int64_t least) {
+  const int64_t half = round_up(ceil_div(size, 2), unit);
+  if (half < least || half >= size) return false;
+  size = half;
+  return true;
+}
+
 /// The blocks and chunks of a job. It starts from the plan's tiling and shrinks the blocks until the team is busy.
 class Grid {
  public:
   Grid(const Job& job, int64_t threads)
       : job_(job), threads_(threads), tokens_(job.tiling.tokens), m_(job.tiling.m), n_(job.tiling.n) {
-    const auto [lanes, tile_rows, bf16_dot] = job.kernels.traits;
-    const auto halve = [](int64_t& size, int64_t unit, int64_t least) {
-      const int64_t half = round_up(ceil_div(size, 2), unit);
-      return half >= least && half < size && (size = half) > 0;
-    };
+    const int64_t lanes = job.kernels.traits.lanes;
+    const int64_t least_tokens = ceil_div(job.kernels.traits.tile_rows, job.tiling.j);
     const auto halve_m = [&](int64_t least) { return !job.terms_share_strips() && halve(m_, lanes, least); };
     // In order of cost: blocks that still fill the tiles, then an exchange of sums, then work that is repeated.
     while (!is_balanced(blocks())) {
-      if (halve(tokens_, 1, ceil_div(tile_rows, job.tiling.j)) || halve_m(2 * lanes)) continue;
+      if (halve(tokens_, 1, least_tokens) || halve_m(2 * lanes)) continue;
       if (can_share_sums() && is_balanced(blocks() * chunks())) break;
       if (halve_m(lanes)) continue;
       if (blocks() * (can_share_sums() ? chunks() : 1) >= threads || !halve(n_, lanes, lanes)) break;

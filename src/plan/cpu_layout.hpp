@@ -65,7 +65,7 @@ struct CpuPack {
   [[nodiscard]] int64_t cells() const { return first.cells + second.cells; }
 };
 
-/// The padded m of a plan that has no pack. Below one vector, terms share strips.
+/// The padded m of a plan that has no pack. Up to half a vector, terms share strips.
 inline int64_t default_padded_m(const CpuTraits& traits, int64_t m) {
   return 2 * m <= traits.lanes ? m : round_up(m, traits.lanes);
 }
