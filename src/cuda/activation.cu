@@ -19,7 +19,8 @@ __global__ __launch_bounds__(kThreads) void activation_kernel(const ActivationPa
   const int64_t first = int64_t{blockIdx.x} * kThreads * kValuesPerThread + threadIdx.x;
   T values[kValuesPerThread];
 #pragma unroll
-  for (int i = 0; i < kValuesPerThread; ++i) values[i] = first + i * kThreads < p.count ? p.y[first + i * kThreads] : T{};
+  for (int i = 0; i < kValuesPerThread; ++i)
+    values[i] = first + i * kThreads < p.count ? p.y[first + i * kThreads] : T{};
 #pragma unroll
   for (int i = 0; i < kValuesPerThread; ++i) {
     if (first + i * kThreads < p.count) p.y[first + i * kThreads] = T(activate(p.activation, float(values[i])));
@@ -30,8 +31,10 @@ __global__ __launch_bounds__(kThreads) void activation_kernel(const ActivationPa
 
 void launch_activation(const Job& job) {
   with_element(job.operands.dtype, [&]<class T>(T) {
-    const ActivationParams<T> params{static_cast<T*>(job.call.y), job.call.tokens * job.out_features(), job.call.activation};
-    launch<activation_kernel<T>>({ceil_div(params.count, kThreads * kValuesPerThread), kThreads}, job.call.stream, params);
+    const ActivationParams<T> params{static_cast<T*>(job.call.y), job.call.tokens * job.out_features(),
+                                     job.call.activation};
+    launch<activation_kernel<T>>({ceil_div(params.count, kThreads * kValuesPerThread), kThreads}, job.call.stream,
+                                 params);
   });
 }
 

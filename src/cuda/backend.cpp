@@ -26,7 +26,8 @@ class CudaBackend final : public Backend {
 
   [[nodiscard]] const CostModel& cost_model() const override { return model_; }
 
-  void pack(const Operands& operands, const PackLayout& layout, void* pack, Stream stream, int /*threads*/) const override {
+  void pack(const Operands& operands, const PackLayout& layout, void* pack, Stream stream,
+            int /*threads*/) const override {
     const DeviceScope scope(device_);
     launch_pack(operands, layout, pack, stream);
   }
@@ -114,9 +115,11 @@ const Backend& backend(int index) {
   int count = 0;
   if (const cudaError_t status = cudaGetDeviceCount(&count); status != cudaSuccess) {
     cudaGetLastError();
-    fail(ErrorKind::device, "device cuda:{} was asked for, but no GPU was found: {}", index, cudaGetErrorString(status));
+    fail(ErrorKind::device, "device cuda:{} was asked for, but no GPU was found: {}", index,
+         cudaGetErrorString(status));
   }
-  if (index < 0 || index >= count) fail(ErrorKind::device, "device cuda:{} was asked for, but there are {} GPUs", index, count);
+  if (index < 0 || index >= count)
+    fail(ErrorKind::device, "device cuda:{} was asked for, but there are {} GPUs", index, count);
   const DeviceScope scope(index);
   return backends.try_emplace(index, index).first->second;
 }

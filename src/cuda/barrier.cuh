@@ -18,9 +18,11 @@ struct Barrier {
 
   __device__ void wait(uint32_t parity) const {
 #if __CUDA_ARCH__ >= 900
-    while (!ptx::mbarrier_try_wait_parity(pointer(), parity)) {}
+    while (!ptx::mbarrier_try_wait_parity(pointer(), parity)) {
+    }
 #else
-    while (!ptx::mbarrier_test_wait_parity(pointer(), parity)) {}
+    while (!ptx::mbarrier_test_wait_parity(pointer(), parity)) {
+    }
 #endif
   }
 

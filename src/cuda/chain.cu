@@ -24,7 +24,9 @@ struct MergedSource {
 #pragma unroll 1
       for (int done = 0; done < rows * columns; done += merger.smem().entries) {
         const int count = min(merger.smem().entries, rows * columns - done);
-        const auto entry_at = [&](int e) { return Entry{corner.row + (done + e) / columns, corner.column + (done + e) % columns}; };
+        const auto entry_at = [&](int e) {
+          return Entry{corner.row + (done + e) / columns, corner.column + (done + e) % columns};
+        };
         const float* values = merger.merge(half, count, entry_at, round.term_begin, round.terms, memory + p.smem.extra);
         for (int i = threadIdx.x; i < count * round.terms; i += blockDim.x) {
           const int e = i % count;

@@ -18,7 +18,8 @@ struct PackedSource {
     constexpr int kColumnBytes = kBrickRows * sizeof(T);
     const char* terms = factors + round.term_begin * term_bytes;
     const char* first = terms + int64_t{share.m_begin} * p.input.padded_k * sizeof(T);
-    const char* second = terms + second_in_term + (int64_t{share.n_begin} * p.padded_j + round.j_begin * kBrickRows) * sizeof(T);
+    const char* second =
+        terms + second_in_term + (int64_t{share.n_begin} * p.padded_j + round.j_begin * kBrickRows) * sizeof(T);
 #pragma unroll 1
     for (unsigned piece = warp_index(); piece < round.terms * kRowsPerTerm; piece += blockDim.x / 32) {
       const int term = piece / kRowsPerTerm;

@@ -36,7 +36,8 @@ class DecodeBlock {
       : p_(params),
         share_(p_.schedule.share(kDecodeRows, kN)),
         memory_(shared_base()),
-        cluster_(p_.schedule.split_log2, share_.part, memory_, memory_ + p_.smem.inbox, kTokens * kDecodeRows * kN / 4) {}
+        cluster_(p_.schedule.split_log2, share_.part, memory_, memory_ + p_.smem.inbox,
+                 kTokens * kDecodeRows * kN / 4) {}
 
   __device__ void run() {
     const float scale = p_.output.load_scale();
@@ -54,7 +55,8 @@ class DecodeBlock {
           if (!is_first) __syncthreads();
           // The factors go first: they come from device memory, and x most likely from L2.
           if (is_first || !has_one_round) p_.source.template load<kJ, kN>(p_, share_, round, memory_);
-          if (term == 0) X::template load<T>(p_.input, memory_ + p_.smem.x, token, j, round.chunks, threadIdx.x, blockDim.x);
+          if (term == 0)
+            X::template load<T>(p_.input, memory_ + p_.smem.x, token, j, round.chunks, threadIdx.x, blockDim.x);
           commit_copies();
           if (is_first) {
             prefetch_bias(p_.output, share_, p_.input.left_first, kDecodeRows, kN);
@@ -95,7 +97,8 @@ class DecodeBlock {
       X::multiply(p_.input, t, f_row, memory_ + p_.smem.x + chunk * X::chunk_bytes(p_.input));
 
       const uint32_t s_row = memory_ + p_.smem.second + (term * kN / kBrickRows + lane / 8 % 2) * brick_row_bytes +
-                             chunk * kJ * kBrickRows * sizeof(Math) + lane / 16 * kBrickBytes + lane % 8 * kBrickRowBytes;
+                             chunk * kJ * kBrickRows * sizeof(Math) + lane / 16 * kBrickBytes +
+                             lane % 8 * kBrickRowBytes;
       add_second(y, t, s_row, brick_row_bytes);
       if (has_partner) add_second(y, t + 2, s_row + kN / kBrickRows * brick_row_bytes, brick_row_bytes);
     }
@@ -146,25 +149,28 @@ class DecodeBlock {
 };
 
 template <class T, class Source, int kTokens, int kJ, int kN>
-__global__ __launch_bounds__(kMaxDecodeWarps * 32, 1) void decode_kernel(const __grid_constant__ DecodeParams<T, Source> params) {
+__global__ __launch_bounds__(kMaxDecodeWarps * 32,
+                             1) void decode_kernel(const __grid_constant__ DecodeParams<T, Source> params) {
   DecodeBlock<T, Source, kTokens, kJ, kN>(params).run();
 }
 
 template <class T, const auto& kTiles, class Source>
 void launch_decode_from(const Job& job, const Source& source, int64_t padded_k, int64_t padded_j) {
   const Tiling& tiling = job.plan.tiling;
-  const DecodeParams<T, Source> params{.input = Input(job, padded_k),
-                                       .output = Output<T>(job),
-                                       .schedule = Schedule(job.plan),
-                                       .smem = DecodeSmem(padded_k, job.plan.factors.first, sizeof(typename Source::Math), tiling),
-                                       .padded_j = static_cast<int>(padded_j),
-                                       .slab = tiling.slab,
-                                       .stages = tiling.stages,
-                                       .source = source};
+  const DecodeParams<T, Source> params{
+      .input = Input(job, padded_k),
+      .output = Output<T>(job),
+      .schedule = Schedule(job.plan),
+      .smem = DecodeSmem(padded_k, job.plan.factors.first, sizeof(typename Source::Math), tiling),
+      .padded_j = static_cast<int>(padded_j),
+      .slab = tiling.slab,
+      .stages = tiling.stages,
+      .source = source};
   with_tile<kTiles>(tiling, [&](auto index) {
     constexpr Tile kTile = kTiles[decltype(index)::value];
     launch<decode_kernel<T, Source, kTile.tokens, kTile.j, kTile.n>>(
-        {params.schedule.blocks(), tiling.warps * 32, static_cast<int64_t>(job.plan.smem_bytes), tiling.split}, job.call.stream, params);
+        {params.schedule.blocks(), tiling.warps * 32, static_cast<int64_t>(job.plan.smem_bytes), tiling.split},
+        job.call.stream, params);
   });
 }
 

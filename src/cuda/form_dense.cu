@@ -35,7 +35,8 @@ __global__ __launch_bounds__(kPanelWarps * 32) void form_dense_kernel(const __gr
   right_begin *= kPanel;
   const auto reader = [&](const Entries<T>& half, int begin) {
     return [&half, begin, &p](int row, int term) {
-      return begin + row < half.count ? load_vector(half.values + int64_t{begin + row} * p.padded_terms + term) : uint4{};
+      return begin + row < half.count ? load_vector(half.values + int64_t{begin + row} * p.padded_terms + term)
+                                      : uint4{};
     };
   };
   Product product;
@@ -55,7 +56,9 @@ __global__ __launch_bounds__(kPanelWarps * 32) void form_dense_kernel(const __gr
       float run[kRun];
 #pragma unroll
       for (int i = 0; i < kRun; ++i) run[i] = sums[at + i];
-      store_rounded(p.dense + (left_row * p.right_rows + right_row) * p.pitch + left_column * p.right.columns.divisor + right_column, run);
+      store_rounded(p.dense + (left_row * p.right_rows + right_row) * p.pitch + left_column * p.right.columns.divisor +
+                        right_column,
+                    run);
     }
   });
 }
@@ -67,12 +70,15 @@ void launch_form_dense(const Job& job, void* dense, int64_t pitch) {
     // Plain packs have the left half first.
     const auto [left, right, elements] = placement_of(job.layout());
     const auto entries = [&](const HalfPlacement& half) {
-      return Entries<T>{reinterpret_cast<const T*>(job.factors()) + half.base, half.rows * half.columns, cutlass::FastDivmod(half.columns)};
+      return Entries<T>{reinterpret_cast<const T*>(job.factors()) + half.base, half.rows * half.columns,
+                        cutlass::FastDivmod(half.columns)};
     };
     const int right_panels = ceil_div(right.rows * right.columns, kPanel);
-    const FormParams<T> params{entries(left), entries(right), static_cast<int>(job.plan.factors.terms), left.padded_terms,
-                               right.rows, cutlass::FastDivmod(right_panels), static_cast<T*>(dense), pitch};
-    const Grid grid{ceil_div(int64_t{right_panels} * ceil_div(params.left.count, kPanel), kPanelWarps), kPanelWarps * 32};
+    const FormParams<T> params{entries(left),          entries(right), static_cast<int>(job.plan.factors.terms),
+                               left.padded_terms,      right.rows,     cutlass::FastDivmod(right_panels),
+                               static_cast<T*>(dense), pitch};
+    const Grid grid{ceil_div(int64_t{right_panels} * ceil_div(params.left.count, kPanel), kPanelWarps),
+                    kPanelWarps * 32};
     if (right.columns % 8 == 0) return launch<form_dense_kernel<T, 8>>(grid, job.call.stream, params);
     if (right.columns % 4 == 0) return launch<form_dense_kernel<T, 4>>(grid, job.call.stream, params);
     launch<form_dense_kernel<T, 1>>(grid, job.call.stream, params);

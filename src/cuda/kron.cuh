@@ -44,7 +44,8 @@ class KronGroup {
 
   __device__ void run() {
     const int passes = p_.groups_per_pass.divide((p_.input.tokens - 1) / kTokens - share_.lane) + 1;
-    Ring ring(shared_base(), p_.stages, p_.smem.stage_bytes, p_.smem.second_in_stage, term_source(), share_.terms, passes);
+    Ring ring(shared_base(), p_.stages, p_.smem.stage_bytes, p_.smem.second_in_stage, term_source(), share_.terms,
+              passes);
     const float scale = p_.output.load_scale();
 #pragma unroll 1
     for (int pass = 0; pass < p_.x_buffers; ++pass) load_x(pass);
@@ -56,7 +57,10 @@ class KronGroup {
 #pragma unroll 1
     for (int pass = 0; pass < passes; ++pass) {
       if (token_of(pass) >= p_.input.tokens) return stand_by(ring);
-      if (p_.x_buffers == 1) wait_for_copies<0>(); else wait_for_copies<1>();
+      if (p_.x_buffers == 1)
+        wait_for_copies<0>();
+      else
+        wait_for_copies<1>();
       Mma::Copy::fence();
       sync();
       Sums y;
@@ -72,7 +76,9 @@ class KronGroup {
   }
 
  private:
-  __device__ void sync() const { asm volatile("bar.sync %0, %1;" ::"r"(group_ + 1), "n"(kWarpgroupThreads) : "memory"); }
+  __device__ void sync() const {
+    asm volatile("bar.sync %0, %1;" ::"r"(group_ + 1), "n"(kWarpgroupThreads) : "memory");
+  }
 
   /// Lanes come before warpgroups, so that a last, partial pass is spread over all the blocks.
   __device__ int64_t token_of(int pass) const {
@@ -172,8 +178,8 @@ class KronGroup {
 };
 
 template <class Mma>
-__global__ __launch_bounds__(max_warpgroups(Mma::kTile) * kWarpgroupThreads, 1) void kron_kernel(
-    const __grid_constant__ KronParams<typename Mma::Element> params) {
+__global__ __launch_bounds__(max_warpgroups(Mma::kTile) * kWarpgroupThreads,
+                             1) void kron_kernel(const __grid_constant__ KronParams<typename Mma::Element> params) {
   KronGroup<Mma>(params).run();
 }
 
@@ -193,7 +199,7 @@ void launch_kron(const Job& job) {
                              .padded_n = second.padded_rows,
                              .padded_j = second.padded_columns,
                              .chunks = second.padded_columns / tiling.j,
-.stages = tiling.stages,
+                             .stages = tiling.stages,
                              .x_buffers = tiling.x_buffers,
                              .groups_per_pass = cutlass::FastDivmod(tiling.lanes * tiling.warps / 4)};
   with_tile<kTiles>(tiling, [&](auto index) {

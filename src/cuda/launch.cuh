@@ -14,7 +14,8 @@
 namespace ttfuse::cuda {
 
 template <DType kType>
-using Element = std::conditional_t<kType == DType::f32, float, std::conditional_t<kType == DType::f16, __half, __nv_bfloat16>>;
+using Element =
+    std::conditional_t<kType == DType::f32, float, std::conditional_t<kType == DType::f16, __half, __nv_bfloat16>>;
 
 /// Calls `visit` with a value of the device type that stands for `dtype`.
 template <class Visit>
@@ -30,7 +31,8 @@ void with_tile(const Tiling& tiling, Visit visit) {
   const Tile tile{tiling.tokens, tiling.j, tiling.n};
   const bool found = [&]<size_t... kIndex>(std::index_sequence<kIndex...>) {
     return ((kTable[kIndex] == tile && (visit(std::integral_constant<size_t, kIndex>{}), true)) || ...);
-  }(std::make_index_sequence<kTable.size()>{});
+  }
+  (std::make_index_sequence<kTable.size()>{});
   if (!found) check(cudaErrorInvalidDeviceFunction, "find a kernel for the plan's tile");
 }
 
@@ -55,7 +57,8 @@ void launch(const Grid& grid, Stream stream, const Params& params) {
   const uint64_t bit = device < 64 ? uint64_t{1} << device : 0;
   if (grid.smem_bytes > 32 * 1024 && (devices_with_limit_raised & bit) == 0) {
     int most = 0;
-    check(cudaDeviceGetAttribute(&most, cudaDevAttrMaxSharedMemoryPerBlockOptin, device), "read the shared memory size");
+    check(cudaDeviceGetAttribute(&most, cudaDevAttrMaxSharedMemoryPerBlockOptin, device),
+          "read the shared memory size");
     cudaFuncAttributes kernel{};
     check(cudaFuncGetAttributes(&kernel, kKernel), "load a kernel");
     most -= static_cast<int>(kernel.sharedSizeBytes);
@@ -65,8 +68,12 @@ void launch(const Grid& grid, Stream stream, const Params& params) {
   if (grid.blocks > INT32_MAX) check(cudaErrorInvalidConfiguration, "launch so many blocks");
   cudaLaunchAttribute cluster{.id = cudaLaunchAttributeClusterDimension};
   cluster.val.clusterDim = {static_cast<unsigned>(grid.cluster), 1, 1};
-  const cudaLaunchConfig_t config{dim3(grid.blocks), dim3(grid.threads), static_cast<size_t>(grid.smem_bytes),
-                                  static_cast<cudaStream_t>(stream), &cluster, grid.cluster > 1 ? 1U : 0U};
+  const cudaLaunchConfig_t config{dim3(grid.blocks),
+                                  dim3(grid.threads),
+                                  static_cast<size_t>(grid.smem_bytes),
+                                  static_cast<cudaStream_t>(stream),
+                                  &cluster,
+                                  grid.cluster > 1 ? 1U : 0U};
   check(cudaLaunchKernelEx(&config, kKernel, params), "launch a kernel");
 }
 

@@ -16,14 +16,15 @@ void* library() {
 }
 
 /// Calls a cuBLASLt function by name, and throws if it fails.
-#define TTFUSE_CUBLAS(function, ...)                                                           \
-  do {                                                                                         \
+#define TTFUSE_CUBLAS(function, ...)                                                                 \
+  do {                                                                                               \
     static const auto loaded = reinterpret_cast<decltype(&(function))>(dlsym(library(), #function)); \
-    check(loaded(__VA_ARGS__), #function);                                                     \
+    check(loaded(__VA_ARGS__), #function);                                                           \
   } while (false)
 
 void check(cublasStatus_t status, std::string_view function) {
-  if (status != CUBLAS_STATUS_SUCCESS) fail(ErrorKind::device, "{} failed with status {}", function, static_cast<int>(status));
+  if (status != CUBLAS_STATUS_SUCCESS)
+    fail(ErrorKind::device, "{} failed with status {}", function, static_cast<int>(status));
 }
 
 // The descriptors live on the stack, as their Create functions would allocate.
@@ -95,8 +96,8 @@ void LibraryGemm::run(const Gemm& gemm, std::span<std::byte> workspace, Stream s
   int found = 0;
   TTFUSE_CUBLAS(cublasLtMatmulAlgoGetHeuristic, handle, &operation, &b, &a, &c, &c, &preference, 1, &choice, &found);
   TTFUSE_CUBLAS(cublasLtMatmul, handle, &operation, &scales->output, gemm.b, &b, gemm.a, &a,
-                gemm.addend != nullptr ? &scales->one : &scales->zero, gemm.addend != nullptr ? gemm.addend : gemm.c, &c,
-                gemm.c, &c, found > 0 ? &choice.algo : nullptr, workspace.data(), workspace.size(),
+                gemm.addend != nullptr ? &scales->one : &scales->zero, gemm.addend != nullptr ? gemm.addend : gemm.c,
+                &c, gemm.c, &c, found > 0 ? &choice.algo : nullptr, workspace.data(), workspace.size(),
                 static_cast<cudaStream_t>(stream));
 }
 

@@ -27,7 +27,8 @@ void run_library_tactic(const LibraryGemm& library, const Job& job) {
     const bool rebuilds = job.plan.tactic == Tactic::rebuild;
     const int64_t terms = job.plan.factors.terms;
     const GemmWorkspace layout(rebuilds ? last.columns : last.rows, rebuilds ? last.depth : terms, dtype);
-    auto* matrix = static_cast<std::byte*>(call.workspace) + -reinterpret_cast<uintptr_t>(call.workspace) % GemmWorkspace::kAlignment;
+    auto* matrix = static_cast<std::byte*>(call.workspace) +
+                   -reinterpret_cast<uintptr_t>(call.workspace) % GemmWorkspace::kAlignment;
     spare = {matrix + layout.library, GemmWorkspace::kLibraryBytes};
     if (rebuilds) {
       launch_form_dense(job, matrix, layout.pitch);
@@ -37,7 +38,8 @@ void run_library_tactic(const LibraryGemm& library, const Job& job) {
       const auto [first, second, elements] = placement_of(job.layout());
       // A pack ends in zero terms, which round the hidden width up to what the fast kernels need.
       const int64_t hidden = terms == job.layout().factors.terms ? layout.pitch : terms;
-      library.run({dtype, last.rows, hidden, last.depth, last.a, last.a_pitch, job.factors(), first.padded_columns, matrix, layout.pitch},
+      library.run({dtype, last.rows, hidden, last.depth, last.a, last.a_pitch, job.factors(), first.padded_columns,
+                   matrix, layout.pitch},
                   spare, call.stream);
       last.depth = hidden;
       last.a = matrix;

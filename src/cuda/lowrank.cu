@@ -37,9 +37,15 @@ class LowrankBlock {
     prefetch_second();
 #pragma unroll 1
     for (int term = 0; term < p_.terms; term += kPanel) {
-      if (p_.x_is_aligned) project<true>(term); else project<false>(term);
+      if (p_.x_is_aligned)
+        project<true>(term);
+      else
+        project<false>(term);
     }
-    if (p_.output.template is_bare<8>()) expand<true>(scale); else expand<false>(scale);
+    if (p_.output.template is_bare<8>())
+      expand<true>(scale);
+    else
+      expand<false>(scale);
   }
 
  private:
@@ -71,7 +77,8 @@ class LowrankBlock {
   }
 
   __device__ static float4& partial_at(int warp, int row, int column) {
-    return shared_at<float4>(shared_base() + ((warp * kTokens + row) * LowrankSmem::kPartialPitch + column) * sizeof(float));
+    return shared_at<float4>(shared_base() +
+                             ((warp * kTokens + row) * LowrankSmem::kPartialPitch + column) * sizeof(float));
   }
 
   /// kPanel columns of hidden, from `term` on.

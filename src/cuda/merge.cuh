@@ -34,7 +34,8 @@ class Merger {
   /// where count is at most smem().entries. Term t of entry e is result[e * smem().pitch + t - term_begin], and is
   /// zero outside the half. The result lasts until the next call.
   template <class EntryAt>
-  __device__ const float* merge(int half, int count, EntryAt entry_at, int term_begin, int terms, uint32_t memory) const {
+  __device__ const float* merge(int half, int count, EntryAt entry_at, int term_begin, int terms,
+                                uint32_t memory) const {
     const auto [first_step, step_count, rows, columns] = halves_[half];
     float* from = &shared_at<float>(memory);
     float* to = from + smem_.entries * smem_.pitch;
@@ -50,8 +51,12 @@ class Merger {
     for (int k = 0; k < step_count; ++k) {
       const Step& step = steps_[first_step + k];
       const bool is_last = k + 1 == step_count;
-      const Product product{from, to, offsets + k * count, count, smem_.pitch, is_last ? term_begin : 0, is_last ? terms : step.rank_to};
-      if (cores_are_float_) product.template apply<float>(step); else product.template apply<T>(step);
+      const Product product{
+          from, to, offsets + k * count, count, smem_.pitch, is_last ? term_begin : 0, is_last ? terms : step.rank_to};
+      if (cores_are_float_)
+        product.template apply<float>(step);
+      else
+        product.template apply<T>(step);
       __syncthreads();
       float* const spent = from;
       from = to;
@@ -68,9 +73,17 @@ class Merger {
 
     Step() = default;
     explicit Step(const Half::Step& s)
-        : data(s.data), rank_from(s.rank_from), rank_to(s.rank_to), from_stride(s.from_stride), to_stride(s.to_stride),
-          out_mode(s.out_mode), in_mode(s.in_mode), out_stride(s.out_stride), in_stride(s.in_stride),
-          row_divisor(s.row_divisor), column_divisor(s.column_divisor) {}
+        : data(s.data),
+          rank_from(s.rank_from),
+          rank_to(s.rank_to),
+          from_stride(s.from_stride),
+          to_stride(s.to_stride),
+          out_mode(s.out_mode),
+          in_mode(s.in_mode),
+          out_stride(s.out_stride),
+          in_stride(s.in_stride),
+          row_divisor(s.row_divisor),
+          column_divisor(s.column_divisor) {}
 
     __device__ int offset_of(Entry entry) const {
       return entry.row / row_divisor % out_mode * out_stride + entry.column / column_divisor % in_mode * in_stride;
@@ -96,7 +109,8 @@ class Merger {
         if (offsets[entry] >= 0) {
           const Core* column = static_cast<const Core*>(step.data) + offsets[entry] + (begin + output) * step.to_stride;
 #pragma unroll 8
-          for (int r = 0; r < step.rank_from; ++r) sum += from[entry * pitch + r] * float(__ldg(column + r * step.from_stride));
+          for (int r = 0; r < step.rank_from; ++r)
+            sum += from[entry * pitch + r] * float(__ldg(column + r * step.from_stride));
         }
         to[entry * pitch + output] = sum;
       }

@@ -32,12 +32,14 @@ struct Run {
     begin = int64_t{blockIdx.x - half * p.first_blocks} * entries;
     count = min(int64_t{entries}, int64_t{place.padded_rows} * place.padded_columns - begin);
     first_ = {static_cast<int>(begin / place.padded_columns), static_cast<int>(begin % place.padded_columns)};
-    values = p.merger.merge(half, count, [&](int e) { return entry(e); }, 0, p.terms, shared_base());
+    values = p.merger.merge(
+        half, count, [&](int e) { return entry(e); }, 0, p.terms, shared_base());
   }
 
   __device__ Entry entry(int e) const {
     const unsigned column = first_.column + e;
-    return {first_.row + static_cast<int>(column / place.padded_columns), static_cast<int>(column % place.padded_columns)};
+    return {first_.row + static_cast<int>(column / place.padded_columns),
+            static_cast<int>(column % place.padded_columns)};
   }
 
  private:
@@ -58,7 +60,8 @@ __global__ __launch_bounds__(kThreads) void measure_kernel(const __grid_constant
     }
     // The order of these sums varies, but only their exponents are used.
     TermMagnitudes& magnitudes = p.magnitudes()[term];
-    atomicMax(reinterpret_cast<int*>(run.half == 0 ? &magnitudes.first_max : &magnitudes.second_max), __float_as_int(largest));
+    atomicMax(reinterpret_cast<int*>(run.half == 0 ? &magnitudes.first_max : &magnitudes.second_max),
+              __float_as_int(largest));
     if (run.half == 0) {
       atomicAdd(&magnitudes.first_sum, sum);
       atomicAdd(&magnitudes.first_sum_of_squares, sum_of_squares);
@@ -97,7 +100,8 @@ __device__ void balance(const PackParams<__half>& p, const Run<__half>& run) {
     // A term whose F is zero set no bound on its S.
     const int shift = run.half == 0 ? -exponent : magnitudes.first_max > 0 ? exponent - output_exponent : -300;
     float* column = const_cast<float*>(run.values) + term;
-    for (int e = 0; e < run.count; ++e) column[e * p.merger.smem().pitch] = ldexpf(column[e * p.merger.smem().pitch], shift);
+    for (int e = 0; e < run.count; ++e)
+      column[e * p.merger.smem().pitch] = ldexpf(column[e * p.merger.smem().pitch], shift);
   }
   __syncthreads();
 }

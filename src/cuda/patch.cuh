@@ -72,7 +72,8 @@ class ClusterSum {
     const uint32_t to = inbox_ + (part_ * owned_ + (vector / 4 >> split_log2_) * 4 + vector % 4) * sizeof(float4);
     asm volatile(
         "{.reg .u32 to, barrier; mapa.shared::cluster.u32 to, %0, %2; mapa.shared::cluster.u32 barrier, %1, %2;\n"
-        "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [to], {%3, %4, %5, %6}, [barrier];}" ::"r"(to),
+        "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [to], {%3, %4, %5, %6}, [barrier];}" ::"r"(
+            to),
         "r"(barrier_.address), "r"(owner), "f"(value.x), "f"(value.y), "f"(value.z), "f"(value.w)
         : "memory");
   }
@@ -140,7 +141,8 @@ struct Patch {
 
   /// Passes on kTokens staged tokens, which start `skipped` tokens after the first. Each is the sum of `copies`.
   template <int kTokens, int kUnroll>
-  __device__ void drain(uint32_t staged, int skipped, int copies, const ClusterSum& cluster, int thread, int threads) const {
+  __device__ void drain(uint32_t staged, int skipped, int copies, const ClusterSum& cluster, int thread,
+                        int threads) const {
     const auto sum = [&](unsigned vector) {
       const uint32_t at = staged + (vector / (kColumns / 4) * kPitch + vector % (kColumns / 4) * 4) * sizeof(float);
       return ClusterSum::sum_of(at, kTokens * kTokenBytes, copies);

@@ -22,8 +22,14 @@ class TermRing {
   /// Starts the first copies, for `passes` passes over the terms. The block must synchronise before it uses them.
   __device__ TermRing(uint32_t memory, int stages, int stage_bytes, int second_in_stage, const TermSource& source,
                       int terms, int passes)
-      : memory_(memory), stages_(min(stages, terms)), stage_bytes_(stage_bytes), second_in_stage_(second_in_stage),
-        source_(source), terms_(terms), streams_(terms > stages), next_term_(stages_),
+      : memory_(memory),
+        stages_(min(stages, terms)),
+        stage_bytes_(stage_bytes),
+        second_in_stage_(second_in_stage),
+        source_(source),
+        terms_(terms),
+        streams_(terms > stages),
+        next_term_(stages_),
         refills_left_(int64_t{terms} * passes - stages_) {
 #pragma unroll 1
     for (int stage = warp_index(); stage < stages_; stage += blockDim.x / 32) {

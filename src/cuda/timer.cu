@@ -95,7 +95,8 @@ double ColdTimer::with_input_writes(int calls, const std::function<void(int, Str
     }
   };
   const auto evict = [&](Stream stream) {
-    launch<evict_kernel>({2048, 256}, stream, Filler{static_cast<const uint4*>(filler_), filler_bytes_ / sizeof(uint4)});
+    launch<evict_kernel>({2048, 256}, stream,
+                         Filler{static_cast<const uint4*>(filler_), filler_bytes_ / sizeof(uint4)});
   };
   return replay_us(3, enqueue, evict) / calls;
 }

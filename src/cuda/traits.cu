@@ -44,7 +44,8 @@ GpuTraits read_traits(int device) {
   const int major = attribute(cudaDevAttrComputeCapabilityMajor);
   const int minor = attribute(cudaDevAttrComputeCapabilityMinor);
   const int smem_bytes = attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin);
-  const std::string loading = "load this build's kernels for compute capability " + std::to_string(major) + "." + std::to_string(minor);
+  const std::string loading =
+      "load this build's kernels for compute capability " + std::to_string(major) + "." + std::to_string(minor);
   check(cudaFuncSetAttribute(probe_kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, smem_bytes), loading.c_str());
 
   GpuTraits traits;
@@ -52,12 +53,14 @@ GpuTraits read_traits(int device) {
   traits.smem_bytes = std::min<size_t>(smem_bytes, number_in_environment("TTFUSE_SMEM_BYTES").value_or(smem_bytes));
   // Under load a chip holds about 89% of its top clock, and copies at 87% of its memory's rate.
   traits.clock_mhz = 0.89e-3 * attribute(cudaDevAttrClockRate);
-  traits.memory_bytes_per_us = 0.87e-3 * attribute(cudaDevAttrMemoryClockRate) * attribute(cudaDevAttrGlobalMemoryBusWidth) / 4;
+  traits.memory_bytes_per_us =
+      0.87e-3 * attribute(cudaDevAttrMemoryClockRate) * attribute(cudaDevAttrGlobalMemoryBusWidth) / 4;
   // The chips with a small shared memory also have narrower tensor cores.
   traits.mma_sync_rate = major == 9 || major == 10 ? 1300 : smem_bytes > 128 * 1024 ? 1024 : 512;
   traits.has_wgmma = TTFUSE_HAS_WGMMA && major == 9 && number_in_environment("TTFUSE_MMA_SYNC").value_or(0) == 0;
   traits.sms_in_clusters = {0, traits.sm_count};
-  for (int size = 2; traits.has_wgmma && size <= kMaxSplit; size *= 2) traits.sms_in_clusters[size] = sms_in_clusters(size, smem_bytes);
+  for (int size = 2; traits.has_wgmma && size <= kMaxSplit; size *= 2)
+    traits.sms_in_clusters[size] = sms_in_clusters(size, smem_bytes);
   return traits;
 }
 

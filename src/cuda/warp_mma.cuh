@@ -47,7 +47,9 @@ __device__ void warp_mma(float* d, uint4 a, uint32_t b0, uint32_t b1) {
     // FP32 keeps its precision as a sum of two TF32 values, in three products.
     using Atom = cute::SM80_16x8x8_F32TF32TF32F32_TN;
     const auto high = [](uint32_t bits) { return bits & 0xffffe000; };
-    const auto low = [&](uint32_t bits) { return __float_as_uint(__uint_as_float(bits) - __uint_as_float(high(bits))); };
+    const auto low = [&](uint32_t bits) {
+      return __float_as_uint(__uint_as_float(bits) - __uint_as_float(high(bits)));
+    };
     const uint4 a_high{high(a.x), high(a.y), high(a.z), high(a.w)};
     // Tensor cores round sums toward zero, a bias that would grow with the length of the sum. So add outside them.
     float step[4] = {};

@@ -109,7 +109,8 @@ struct XTile {
         const int column = (kLeftFirst ? j_begin : 0) + brick_column * kBrickColumns;
         const unsigned j_brick = kLeftFirst ? brick_column : brick_row;
         const unsigned k_brick = kLeftFirst ? brick_row : brick_column;
-        const int brick = (j_brick / kBricksAlongJ * k_bricks + k_brick) * kTokens * kBricksAlongJ + j_brick % kBricksAlongJ;
+        const int brick =
+            (j_brick / kBricksAlongJ * k_bricks + k_brick) * kTokens * kBricksAlongJ + j_brick % kBricksAlongJ;
         const uint32_t to = tile + brick * kBrickBytes + thread % kBrickRows * kBrickRowBytes;
         const int count = row < input.rows ? input.columns - column : 0;
         const char* from = first_token + (count > 0 ? row * input.columns + column : 0) * sizeof(T);
@@ -124,7 +125,8 @@ struct XTile {
           for (int g = 0; g < kTokens; ++g) {
             const bool valid = g < tokens_left;
             load_in_pieces(to + g * kBricksAlongJ * kBrickBytes,
-                           reinterpret_cast<const T*>(from + (valid ? g * input.token_bytes : 0)), valid ? count : 0, input.alignment);
+                           reinterpret_cast<const T*>(from + (valid ? g * input.token_bytes : 0)), valid ? count : 0,
+                           input.alignment);
           }
         }
       }

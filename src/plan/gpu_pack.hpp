@@ -42,7 +42,8 @@ struct HalfPlacement {
     const int64_t start = base + term * term_stride;
     if (column_stride != 0) return start + row * row_stride + int64_t{column} * column_stride;
     const int inner_row = row % kBrickRows;
-    return start + (row - inner_row) * row_stride + (column / kWidth * kBrickRows + inner_row) * kWidth + column % kWidth;
+    return start + (row - inner_row) * row_stride + (column / kWidth * kBrickRows + inner_row) * kWidth +
+           column % kWidth;
   }
 };
 
@@ -57,9 +58,17 @@ constexpr PackPlacement placement_of(const PackLayout& pack) {
   const Factoring& f = pack.factors;
   const bool in_bricks = pack.format == PackLayout::Format::terms;
   const int terms = static_cast<int>(in_bricks ? f.terms : round_up(f.terms, kPanel));
-  const auto terms_last = [terms](int64_t base, int64_t rows, int64_t columns, int64_t padded_rows, int64_t padded_columns) {
-    return HalfPlacement{base, 1, padded_columns * terms, static_cast<int>(rows), static_cast<int>(columns),
-                         static_cast<int>(padded_rows), static_cast<int>(padded_columns), terms, terms};
+  const auto terms_last = [terms](int64_t base, int64_t rows, int64_t columns, int64_t padded_rows,
+                                  int64_t padded_columns) {
+    return HalfPlacement{base,
+                         1,
+                         padded_columns * terms,
+                         static_cast<int>(rows),
+                         static_cast<int>(columns),
+                         static_cast<int>(padded_rows),
+                         static_cast<int>(padded_columns),
+                         terms,
+                         terms};
   };
   const int64_t first_size = pack.padded_m * pack.padded_k;
   const int64_t both_sizes = first_size + pack.padded_n * pack.padded_j;

@@ -10,10 +10,14 @@ inline constexpr int kMaxStages = 32;
 
 /// An output patch waits in shared memory as FP32 rows of y. The padding spreads a warp's stores over the banks.
 constexpr int staged_pitch(Side first, int m, int n) { return first == Side::left ? n + 8 : m + 4; }
-constexpr int staged_floats(Side first, int m, int n) { return (first == Side::left ? m : n) * staged_pitch(first, m, n); }
+constexpr int staged_floats(Side first, int m, int n) {
+  return (first == Side::left ? m : n) * staged_pitch(first, m, n);
+}
 
 /// The partial sums that a cluster's blocks send each other.
-constexpr int64_t inbox_bytes(const Tiling& t) { return t.split > 1 ? int64_t{t.tokens} * t.m * t.n * sizeof(float) : 0; }
+constexpr int64_t inbox_bytes(const Tiling& t) {
+  return t.split > 1 ? int64_t{t.tokens} * t.m * t.n * sizeof(float) : 0;
+}
 
 struct KronSmem {
   static constexpr int kBarrierBytes = 768;

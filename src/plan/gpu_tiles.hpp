@@ -22,12 +22,13 @@ inline constexpr int kMaxDecodeWarps = 16;
 /// tokens x j is the width of the first wgmma, which needs 128 to run at full rate from shared memory. The narrower
 /// tiles are for too few tokens to fill the chip.
 inline constexpr std::array kWgmmaTiles{
-    Tile{2, 64, 64}, Tile{2, 64, 112}, Tile{2, 64, 128}, Tile{2, 48, 64}, Tile{4, 32, 48}, Tile{4, 32, 64},
+    Tile{2, 64, 64}, Tile{2, 64, 112}, Tile{2, 64, 128}, Tile{2, 48, 64}, Tile{4, 32, 48},  Tile{4, 32, 64},
     Tile{8, 16, 16}, Tile{8, 16, 32},  Tile{1, 64, 32},  Tile{1, 64, 64}, Tile{1, 64, 112}, Tile{1, 64, 128},
     Tile{1, 96, 64}, Tile{2, 32, 48},  Tile{4, 16, 16},  Tile{4, 16, 48}, Tile{2, 16, 48},  Tile{1, 32, 64},
 };
 inline constexpr std::array kMmaSyncTiles{
-    Tile{2, 64, 64}, Tile{2, 32, 112}, Tile{2, 32, 128}, Tile{1, 64, 64}, Tile{4, 32, 48}, Tile{4, 16, 16}, Tile{2, 16, 48},
+    Tile{2, 64, 64}, Tile{2, 32, 112}, Tile{2, 32, 128}, Tile{1, 64, 64},
+    Tile{4, 32, 48}, Tile{4, 16, 16},  Tile{2, 16, 48},
 };
 inline constexpr std::array kDecodeTiles{
     Tile{1, 16, 16}, Tile{1, 32, 16}, Tile{1, 32, 32}, Tile{1, 32, 64}, Tile{2, 16, 16},

@@ -41,7 +41,8 @@ class MmaSync {
     X::multiply(input_, t, row, x);
   }
 
-  __device__ void second(float (&y)[kTokens][kN / 2], uint32_t (&t)[kTokens * kJ / 4], uint32_t s, bool accumulate) const {
+  __device__ void second(float (&y)[kTokens][kN / 2], uint32_t (&t)[kTokens * kJ / 4], uint32_t s,
+                         bool accumulate) const {
     if (!accumulate) clear(y);
     const int lane = lane_index();
     const int brick_row_bytes = padded_j_ * kBrickRowBytes;

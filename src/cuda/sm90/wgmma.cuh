@@ -2,8 +2,8 @@
 #pragma once
 
 #define CUTE_SM90_EXTENDED_MMA_SHAPES_ENABLED
-#include <cute/arch/mma_sm90_desc.hpp>
 #include <cute/arch/mma_sm90.hpp>
+#include <cute/arch/mma_sm90_desc.hpp>
 
 #include "cuda/barrier.cuh"
 #include "cuda/x_tile.cuh"
@@ -36,7 +36,8 @@ class Wgmma {
   template <int kWidth>
   using AtomShape = cute::Shape<cute::_64, cute::Int<kWidth>, cute::_16>;
   template <Major kXMajor>
-  using FirstAtom = decltype(cute::SM90::GMMA::ss_op_selector<Value, Value, float, AtomShape<kTokens * kJ>, Major::K, kXMajor>());
+  using FirstAtom =
+      decltype(cute::SM90::GMMA::ss_op_selector<Value, Value, float, AtomShape<kTokens * kJ>, Major::K, kXMajor>());
   using SecondAtom = decltype(cute::SM90::GMMA::rs_op_selector<Value, Value, float, AtomShape<kN>>());
   static constexpr int kXStepBytes = XTile<T, kTokens, kJ>::kStepBytes;
 
@@ -45,7 +46,8 @@ class Wgmma {
   using Copy = BulkCopy;
   static constexpr Tile kTile{kTokens, kJ, kN};
 
-  __device__ Wgmma(const Input& input, int padded_j) : padded_k_(input.padded_k), padded_j_(padded_j), left_first_(input.left_first) {}
+  __device__ Wgmma(const Input& input, int padded_j)
+      : padded_k_(input.padded_k), padded_j_(padded_j), left_first_(input.left_first) {}
 
   __device__ void first(float (&t)[kTokens * kJ / 2], uint32_t f, uint32_t x) const {
     if (left_first_) {
@@ -55,7 +57,8 @@ class Wgmma {
     }
   }
 
-  __device__ void second(float (&y)[kTokens][kN / 2], uint32_t (&t)[kTokens * kJ / 4], uint32_t s, bool accumulate) const {
+  __device__ void second(float (&y)[kTokens][kN / 2], uint32_t (&t)[kTokens * kJ / 4], uint32_t s,
+                         bool accumulate) const {
     const Descriptor factor(s, kBrickBytes, padded_j_);
     pin(t);
     cute::warpgroup_arrive();
@@ -64,7 +67,8 @@ class Wgmma {
 #pragma unroll
       for (int g = 0; g < kTokens; ++g) {
         const uint32_t* a = t + g * kJ / 4 + step * 4;
-        issue<SecondAtom>(y[g], std::make_index_sequence<kN / 2>{}, accumulate || step > 0, a[0], a[1], a[2], a[3], factor.at(step * 2 * kBrickBytes));
+        issue<SecondAtom>(y[g], std::make_index_sequence<kN / 2>{}, accumulate || step > 0, a[0], a[1], a[2], a[3],
+                          factor.at(step * 2 * kBrickBytes));
       }
     }
     cute::warpgroup_commit_batch();
@@ -97,8 +101,8 @@ class Wgmma {
       cute::warpgroup_arrive();
 #pragma unroll
       for (uint32_t i = 0; i < count; ++i, ++done) {
-        issue<Atom>(t, std::make_index_sequence<kTokens * kJ / 2>{}, i > 0 || done > 0, factor.at(done * 2 * kBrickBytes),
-                    tokens.at(done * kXStepBytes));
+        issue<Atom>(t, std::make_index_sequence<kTokens * kJ / 2>{}, i > 0 || done > 0,
+                    factor.at(done * 2 * kBrickBytes), tokens.at(done * kXStepBytes));
       }
       cute::warpgroup_commit_batch();
     };
