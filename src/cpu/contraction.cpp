@@ -61,23 +61,27 @@ void Contraction::first_gemm(const Block& block, const Chunk& chunk) {
          .pairs = per_cell == 2,
          .accumulate = slab > 0});
   }
-  if (per_cell == 2) job_.kernels.pair_rows(intermediate_.data(), block.tokens.size() * groups, j, t.j);
+  const CellShape cell = job_.second_cell();
+  if (cell.columns == 2) job_.kernels.pair_rows(intermediate_.data(), block.tokens.size() * groups, j, t.j);
+  if (cell.terms == 2)
+    job_.kernels.pair_columns(intermediate_.data(), block.tokens.size(), chunk.terms.size(), t.token);
 }
 
 void Contraction::second_gemm(const Block& block, const Chunk& chunk, float* sums, bool accumulate) {
-  const int64_t per_cell = job_.values_per_cell();
-  const IntermediateLayout t = intermediate_layout(block, chunk, per_cell);
+  const CellShape cell = job_.second_cell();
+  const IntermediateLayout t = intermediate_layout(block, chunk, cell.columns);
   const SumLayout y = sum_layout(block);
   const auto [s, layout] = factors_.second({chunk.terms, block.n, chunk.j});
-  const int64_t j = ceil_div(chunk.j.size(), per_cell);
+  const int64_t terms = ceil_div(chunk.terms.size(), cell.terms);
+  const int64_t j = ceil_div(chunk.j.size(), cell.columns);
   if (!along_m_) {
     job_.kernels.gemm({.a = intermediate_.data(),
                        .b = s,
                        .c = sums,
                        .rows = {block.tokens.size() * block.m.size(), block.m.size(), {1, y.m}, {t.token, y.token}},
                        .strips = linear(y.m / lanes_, {layout.strip_cells, lanes_}),
-                       .depth = depth_axis(chunk.terms.size(), {t.term, layout.term_cells}, j, {t.j, lanes_}),
-                       .pairs = per_cell == 2,
+                       .depth = depth_axis(terms, {t.term, layout.term_cells}, j, {t.j, lanes_}),
+                       .pairs = cell.values() == 2,
                        .accumulate = accumulate});
     return;
   }
@@ -88,8 +92,8 @@ void Contraction::second_gemm(const Block& block, const Chunk& chunk, float* sum
                      .c = sums,
                      .rows = {block.n.size(), lanes_, {1, y.n}, {layout.strip_cells, lanes_ * y.n}},
                      .strips = {block.tokens.size() * strips, strips, {lanes_, lanes_}, {t.token, y.token}},
-                     .depth = depth_axis(chunk.terms.size(), {layout.term_cells, t.term}, j, {lanes_, t.j}),
-                     .pairs = per_cell == 2,
+                     .depth = depth_axis(terms, {layout.term_cells, t.term}, j, {lanes_, t.j}),
+                     .pairs = cell.values() == 2,
                      .accumulate = accumulate});
 }
 

@@ -61,6 +61,13 @@ inline void pair_rows(float* values, int64_t groups, int64_t rows, int64_t colum
   }
 }
 
+inline void pair_columns(float* values, int64_t rows, int64_t columns, int64_t row_stride) {
+  for (int64_t row = 0; row < rows; ++row, values += row_stride) {
+    auto* halves = reinterpret_cast<hwy::bfloat16_t*>(values);
+    for (int64_t at = 0; at < columns; at += kLanes) store(load(values + at, columns - at), halves + at, kLanes);
+  }
+}
+
 /// Columns that are neighbours in memory come four at a time: a 128-bit block of each row.
 constexpr int64_t kBlockColumns = 4;
 
@@ -86,6 +93,7 @@ void place_as(const Placement& placement) {
   const auto columns = placement.columns;
   const int64_t count = placement.row_count;
   const int64_t strip_rows = placement.strip_rows;
+  const bool pairs_terms = kPairs && placement.cell.terms == 2;
   const int32_t* rows = placement.rows.data();
   const auto put = [=](Vector values, float* to, uint32_t column) HWY_ATTR {
     if constexpr (kPairs) {
@@ -102,9 +110,11 @@ void place_as(const Placement& placement) {
       std::adjacent_find(rows, rows + count, [](int32_t a, int32_t b) { return b != a + 1; }) == rows + count;
   for (int64_t term = 0; term < placement.terms; ++term) {
     const float* from = placement.from + term * placement.from_term_stride;
-    float* to = placement.to + term * placement.to_term_stride;
+    // Paired terms have one column each, so they go where two columns would.
+    const int32_t odd_term = pairs_terms ? term % 2 : 0;
+    float* to = placement.to + (pairs_terms ? term / 2 : term) * placement.to_term_stride;
     if (adjacent) {
-      for (const auto column : columns) put(load(from + column.from + rows[0], kLanes), to, column.to);
+      for (const auto column : columns) put(load(from + column.from + rows[0], kLanes), to, column.to + odd_term);
       continue;
     }
     for (auto column = columns.begin(); column != columns.end();) {
@@ -113,14 +123,14 @@ void place_as(const Placement& placement) {
 #pragma GCC unroll 4
       for (const Vector& values : loaded) {
         if (column == columns.end() || column->from != next++) break;
-        put(values, to, column++->to);
+        put(values, to, column++->to + odd_term);
       }
     }
   }
 }
 
 inline void place(const Placement& placement) {
-  if (placement.pairs) {
+  if (placement.cell.values() == 2) {
     place_as<kBf16Dot>(placement);
   } else {
     place_as<false>(placement);

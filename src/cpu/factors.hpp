@@ -55,8 +55,8 @@ class MergedFactors final : public Factors {
 
   FactorView second(const Region& region) override {
     return view(second_, region,
-                second_layout(job_.kernels.traits.lanes, job_.values_per_cell(), region.terms.size(),
-                              region.rows.size(), region.columns.size()));
+                second_layout(job_.kernels.traits.lanes, job_.second_cell(), region.terms.size(), region.rows.size(),
+                              region.columns.size()));
   }
 
  private:

@@ -16,6 +16,7 @@ struct Job {
   Tiling tiling;
 
   [[nodiscard]] int64_t values_per_cell() const { return kernels.traits.values_per_cell(operands.dtype); }
+  [[nodiscard]] CellShape second_cell() const { return ttfuse::second_cell(values_per_cell(), padded_m, factors.j); }
   [[nodiscard]] bool terms_share_strips() const { return padded_m % kernels.traits.lanes != 0; }
 };
 

@@ -18,7 +18,14 @@
 namespace ttfuse::cpu::HWY_NAMESPACE {
 
 static Kernels kernels() {
-  return {hwy::TargetName(HWY_TARGET), {kLanes, kTileRows, kBf16Dot}, &gemm, &widen, &pair_rows, &place, &finish};
+  return {hwy::TargetName(HWY_TARGET),
+          {kLanes, kTileRows, kBf16Dot},
+          &gemm,
+          &widen,
+          &pair_rows,
+          &pair_columns,
+          &place,
+          &finish};
 }
 
 }  // namespace ttfuse::cpu::HWY_NAMESPACE

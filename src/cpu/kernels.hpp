@@ -57,9 +57,10 @@ struct Placement {
   std::array<int32_t, kMaxLanes> rows;  ///< Offsets in `from`. The unused ones too must be valid.
   int64_t row_count;
   std::span<const Column> columns;
-  int64_t terms, from_term_stride, to_term_stride;
+  int64_t terms, from_term_stride;
+  int64_t to_term_stride;  ///< From one cell's terms to the next's.
   int64_t strip_rows;
-  bool pairs;
+  CellShape cell;
 };
 
 /// Applies bias, residual and activation to a patch of one token's sums, and stores it. The pointers are to the patch.
@@ -81,6 +82,8 @@ struct Kernels {
   void (*widen)(const Matrix& from, float* to);
   /// Rounds `groups` packed matrices to BF16 in place, making cells of rows 0 and 1, 2 and 3, and so on.
   void (*pair_rows)(float* values, int64_t groups, int64_t rows, int64_t columns);
+  /// Rounds the first `columns` of each row to BF16 in place, making cells of neighbours. Rows are whole vectors.
+  void (*pair_columns)(float* values, int64_t rows, int64_t columns, int64_t row_stride);
   void (*place)(const Placement& placement);
   void (*finish)(const Epilogue& epilogue);
 };

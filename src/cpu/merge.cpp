@@ -87,9 +87,9 @@ class BoxMerger {
                      .columns = columns_.all(),
                      .terms = repeats,
                      .from_term_stride = entries_,
-                     .to_term_stride = layout.offset(1, 0, 0),
+                     .to_term_stride = layout.offset(layout.cell.terms, 0, 0),
                      .strip_rows = layout.strip_rows,
-                     .pairs = layout.values_per_cell == 2};
+                     .cell = layout.cell};
     int64_t& count = vector.row_count;
     const auto rows = rows_.all();
     for (int64_t term = 0; term < region_.terms.size(); term += repeats) {

@@ -14,7 +14,7 @@ struct HalfSize {
 
 void pack_half(const Kernels& kernels, const Team& team, const Half& half, DType dtype, HalfSize size,
                const FactorLayout& layout, float* to) {
-  if (size.values() < layout.cells * layout.values_per_cell) {
+  if (size.values() < layout.cells * layout.cell.values()) {
     const Range cells = team.share(layout.cells);
     std::fill(to + cells.begin, to + cells.end, 0.0F);
     team.barrier();
@@ -56,7 +56,7 @@ void pack_dense(const Kernels& kernels, const Team& team, const Operands& operan
   float* next = workspace + pack.cells();
   const auto as_core = [&](Side side, HalfSize size) {
     const int64_t term_cells = size.rows * size.columns;
-    const FactorLayout column_major{size.rows, 0, 0, term_cells, 1, size.values()};
+    const FactorLayout column_major{size.rows, 0, 0, term_cells, {1, 1}, size.values()};
     float* values = std::exchange(next, next + size.values());
     pack_half(kernels, team, half_of(operands.cores, plan.rank, f.cut, side), operands.core_dtype, size, column_major,
               values);

@@ -26,32 +26,45 @@ inline constexpr int64_t kCpuIntermediateFloats = 16384;
 inline constexpr int64_t kCpuSumFloats = 32768;
 inline constexpr int64_t kCpuFactorFloats = 16384;
 
+/// Which neighbours share a cell. At most one of the two is 2.
+struct CellShape {
+  int64_t terms, columns;
+
+  [[nodiscard]] int64_t values() const { return terms * columns; }
+};
+
+/// The cells of S and of the intermediate pair neighbours along j. A low-rank cut has none, and pairs its terms.
+inline CellShape second_cell(int64_t per_cell, int64_t padded_m, int64_t j) {
+  return padded_m == 1 && j == 1 ? CellShape{per_cell, 1} : CellShape{1, per_cell};
+}
+
 /// Where each entry of a merged half lies, in cells. Rows are cut into strips, and a strip holds its columns one after
 /// another, so that a kernel reads one vector of rows at each step of its sum.
 struct FactorLayout {
   int64_t strip_rows, strip_cells;
   int64_t term_rows;   ///< Not 0 if the terms follow one another along the rows.
   int64_t term_cells;  ///< Not 0 if they follow one another inside each strip.
-  int64_t values_per_cell;
+  CellShape cell;
   int64_t cells;
 
   [[nodiscard]] int64_t offset(int64_t term, int64_t row, int64_t column) const {
     const int64_t line = term * term_rows + row;
-    return line / strip_rows * strip_cells + line % strip_rows + term * term_cells +
-           column / values_per_cell * strip_rows;
+    return line / strip_rows * strip_cells + line % strip_rows + term / cell.terms * term_cells +
+           column / cell.columns * strip_rows;
   }
 };
 
 /// F, whose terms are all outputs of the first GEMM. If `padded_m` is not whole vectors, terms share strips.
 inline FactorLayout first_layout(int64_t lanes, int64_t per_cell, int64_t terms, int64_t padded_m, int64_t k) {
   const int64_t strip_cells = ceil_div(k, per_cell) * lanes;
-  return {lanes, strip_cells, padded_m, 0, per_cell, ceil_div(terms * padded_m, lanes) * strip_cells};
+  return {lanes, strip_cells, padded_m, 0, {1, per_cell}, ceil_div(terms * padded_m, lanes) * strip_cells};
 }
 
 /// S, whose terms the second GEMM sums over.
-inline FactorLayout second_layout(int64_t lanes, int64_t per_cell, int64_t terms, int64_t n, int64_t j) {
-  const int64_t term_cells = ceil_div(j, per_cell) * lanes;
-  return {lanes, terms * term_cells, 0, term_cells, per_cell, ceil_div(n, lanes) * terms * term_cells};
+inline FactorLayout second_layout(int64_t lanes, CellShape cell, int64_t terms, int64_t n, int64_t j) {
+  const int64_t term_cells = ceil_div(j, cell.columns) * lanes;
+  const int64_t strip_cells = ceil_div(terms, cell.terms) * term_cells;
+  return {lanes, strip_cells, 0, term_cells, cell, ceil_div(n, lanes) * strip_cells};
 }
 
 /// A pack is F, then S.
@@ -60,7 +73,8 @@ struct CpuPack {
 
   CpuPack(const CpuTraits& traits, DType dtype, const Factoring& f, int64_t padded_m)
       : first(first_layout(traits.lanes, traits.values_per_cell(dtype), f.terms, padded_m, f.k)),
-        second(second_layout(traits.lanes, traits.values_per_cell(dtype), f.terms, f.n, f.j)) {}
+        second(second_layout(traits.lanes, second_cell(traits.values_per_cell(dtype), padded_m, f.j), f.terms, f.n,
+                             f.j)) {}
 
   [[nodiscard]] int64_t cells() const { return first.cells + second.cells; }
 };

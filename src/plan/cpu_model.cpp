@@ -5,7 +5,7 @@
 namespace ttfuse {
 namespace {
 
-constexpr uint64_t kPackVersion = 1;
+constexpr uint64_t kPackVersion = 2;
 constexpr double kCyclesPerUs = 4000;
 /// Moving one merged value to its place in a pack.
 constexpr double kPlaceCycles = 0.6;
@@ -44,7 +44,7 @@ void CpuModel::for_each_pack(const Problem& problem, const Factoring& factors, V
            .rank = problem.rank,
            .padded_m = padded_m,
            .padded_k = round_up(factors.k, per_cell),
-           .padded_j = round_up(factors.j, per_cell),
+           .padded_j = round_up(factors.j, second_cell(per_cell, padded_m, factors.j).columns),
            .padded_n = round_up(factors.n, traits_.lanes),
            .bytes = CpuPack(traits_, problem.dtype, factors, padded_m).cells() * sizeof(float)});
   };

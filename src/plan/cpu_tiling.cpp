@@ -103,7 +103,8 @@ double cycles_of(const CpuWork& work, const Tiling& tiling) {
                                             per_factor_cell * static_cast<double>(terms * m * first_depth));
 
   const bool along_m = vectors_along_m(traits, f, work.padded_m);
-  const int64_t second_depth = terms * ceil_div(j, per_cell);
+  const CellShape cell = second_cell(per_cell, work.padded_m, f.j);
+  const int64_t second_depth = ceil_div(terms, cell.terms) * ceil_div(j, cell.columns);
   const double second =
       (along_m ? static_cast<double>(tokens) * gemm_cycles(traits, n, m / traits.lanes, second_depth)
                : gemm_cycles(traits, tokens * std::min(m, f.m), ceil_div(n, traits.lanes), second_depth)) +
