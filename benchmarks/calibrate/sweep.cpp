@@ -34,10 +34,10 @@ std::vector<Plan> likely_plans(const CostModel& model, const Case& c, DType dtyp
   std::ranges::sort(plans, {}, &Plan::predicted_us);
   const double best_us = plans.front().predicted_us;
   std::erase_if(plans, [&](const Plan& plan) { return plan.predicted_us > 2.2 * best_us; });
-  std::map<std::array<int, 4>, int> seen;
+  std::map<std::array<int, 5>, int> seen;
   std::multimap<double, Plan> ranked;
   for (const Plan& plan : plans) {
-    const int earlier = seen[{static_cast<int>(plan.tactic), plan.tiling.tokens, plan.tiling.j, plan.tiling.n}]++;
+    const int earlier = seen[{static_cast<int>(plan.tactic), plan.tiling.tokens, plan.tiling.j, plan.tiling.n, plan.tiling.k}]++;
     ranked.emplace(plan.predicted_us * (1 + 0.05 * earlier), plan);
   }
   plans.clear();

@@ -55,10 +55,13 @@ struct Tiling {
   int m = 0;          ///< Output patch, along F's rows.
   int n = 0;          ///< Output patch, along S's rows.
   int j = 0;          ///< Columns of the intermediate held in registers.
+  int k = 0;          ///< Depth of the first product that is held at once.
   int slab = 0;       ///< Columns of x held in fast memory.
   int stages = 0;     ///< Terms held in fast memory.
   int x_buffers = 0;  ///< 2 loads the next tokens during the current ones.
   int warps = 0;      ///< Warps a block.
+  int k_warps = 0;    ///< Of those, the factors that share out k and j. The rest share out the terms.
+  int j_warps = 0;
   int split = 0;      ///< Blocks of a cluster that share out the terms.
   int lanes = 0;      ///< Blocks or threads that share out the tokens.
 

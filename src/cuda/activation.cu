@@ -33,7 +33,7 @@ void launch_activation(const Job& job) {
   with_element(job.operands.dtype, [&]<class T>(T) {
     const ActivationParams<T> params{static_cast<T*>(job.call.y), job.call.tokens * job.out_features(),
                                      job.call.activation};
-    launch<activation_kernel<T>>({ceil_div(params.count, kThreads * kValuesPerThread), kThreads}, job.call.stream,
+    launch<activation_kernel<T>>({dim3(ceil_div(params.count, kThreads * kValuesPerThread)), kThreads}, job.call.stream,
                                  params);
   });
 }

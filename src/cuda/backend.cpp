@@ -37,6 +37,7 @@ class CudaBackend final : public Backend {
     const Job job{plan, operands, pack, call};
     switch (plan.tactic) {
       case Tactic::kron:
+        if (operands.dtype == DType::f32) return launch_kron_mma_sync<DType::f32>(job);
         return operands.dtype == DType::f16 ? launch_kron<DType::f16>(job) : launch_kron<DType::bf16>(job);
       case Tactic::decode:
         if (operands.dtype == DType::f32) return launch_decode<DType::f32>(job);

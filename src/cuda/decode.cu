@@ -1,53 +1,167 @@
+// The decode kernel on a pack. The block's x, y and z axes share out k, j and the terms, and a cluster's blocks share
+// out the terms further.
 #include "cuda/decode.cuh"
+
+#include "plan/gpu_smem.hpp"
 
 namespace ttfuse::cuda {
 namespace {
 
-/// Factors that are already packed as bricks.
+/// Each 64 bytes of these costs a miss in the constant cache, so they are small and in the order of use.
 template <class T>
-struct PackedSource {
-  using Math = T;
+struct DecodeParams {
+  Input input;
   const char* factors;
-  int64_t term_bytes, second_in_term;
-  int padded_n;
+  uint32_t term_bytes, second_in_term;
+  int padded_k, padded_j, padded_n;
+  int terms, split_log2;
+  uint8_t k_warps, j_warps, term_warps, warps;
+  Output<T> output;
+  uint32_t prefetch_bytes;
+};
 
-  /// A warp copies one row of bricks at a time. Rows past S's end are left out: they only reach dropped outputs.
-  template <int kJ, int kN, class Params>
-  __device__ void load(const Params& p, const Share& share, const Round& round, uint32_t memory) const {
-    constexpr unsigned kRowsPerTerm = 1 + kN / kBrickRows;
-    constexpr int kColumnBytes = kBrickRows * sizeof(T);
-    const char* terms = factors + round.term_begin * term_bytes;
-    const char* first = terms + int64_t{share.m_begin} * p.input.padded_k * sizeof(T);
-    const char* second =
-        terms + second_in_term + (int64_t{share.n_begin} * p.padded_j + round.j_begin * kBrickRows) * sizeof(T);
+template <class T, int kTokens, int kJ, int kN, int kKBytes, bool kAligned>
+class DecodeBlock {
+  using Unit = DecodeUnit<T, kTokens, kJ, kN, kKBytes>;
+  static constexpr int kValues = kTokens * kN * kDecodeRows;
+  static constexpr int kPatchBytes = kValues * sizeof(float);
+
+ public:
+  using Element = T;
+  static constexpr int kMaxThreads = 32 * max_decode_warps({kTokens, kJ, kN, kKBytes}, sizeof(T));
+
+  __device__ explicit DecodeBlock(const DecodeParams<T>& params)
+      : p_(params),
+        part_(blockIdx.x & ((1 << p_.split_log2) - 1)),
+        m_begin_((blockIdx.x >> p_.split_log2) * kDecodeRows),
+        n_begin_(blockIdx.y * kN),
+        token_(blockIdx.z * kTokens),
+        warp_((threadIdx.z * p_.j_warps + threadIdx.y) * p_.k_warps + threadIdx.x / 32),
+        thread_(warp_ * 32 + lane_index()) {}
+
+  __device__ void run() const {
+    constexpr uint32_t kSize = sizeof(T);
+    const PatchFactors factors{p_.factors + m_begin_ * p_.padded_k * kSize,
+                               p_.factors + (p_.second_in_term + n_begin_ * p_.padded_j * kSize),
+                               p_.term_bytes, p_.term_bytes, kBrickRows * p_.padded_j * kSize, p_.padded_k, p_.padded_n - n_begin_};
+    const int first_term = 2 * ((threadIdx.z << p_.split_log2) + part_);
+    int term = first_term;
+    int j = threadIdx.y * kJ;
+    int k = threadIdx.x / 32 * Unit::kK;
+    Unit unit;
+    unit.load_factors(factors, term, term + 1 < p_.terms, j, k);
+    unit.template load_x<T, kAligned>(p_.input, token_, j, k);
+
+    // All this is hidden behind those loads.
+    prefetch_later_units();
+    const Inbox inbox{{shared_base()}};
+    if (p_.split_log2 > 0) inbox.open(thread_ == 0, kPatchBytes);
+    const float scale = p_.output.load_scale();
+    const auto first_slot = slot(thread_);
+
+    typename Unit::Sums y = {};
 #pragma unroll 1
-    for (unsigned piece = warp_index(); piece < round.terms * kRowsPerTerm; piece += blockDim.x / 32) {
-      const int term = piece / kRowsPerTerm;
-      const int row = static_cast<int>(piece % kRowsPerTerm) - 1;
-      if (share.n_begin + row * kBrickRows >= padded_n) continue;
-      const char* from = (row < 0 ? first : second + int64_t{row} * p.padded_j * kColumnBytes) + term * term_bytes;
-      const int bytes = (row < 0 ? p.input.padded_k : round.chunks * kJ) * kColumnBytes;
-      const uint32_t to = memory + (row < 0 ? p.smem.first + term * bytes
-                                            : p.smem.second + (term * kN / kBrickRows + row) * p.slab * kColumnBytes);
-#pragma unroll 1
-      for (int at = lane_index() * 16; at < bytes; at += 1024) {
-        copy_async<16>(to + at, from + at);
-        if (at + 512 < bytes) copy_async<16>(to + at + 512, from + at + 512);
+    for (;;) {
+      unit.accumulate(y, term + 1 < p_.terms);
+      term += 2 * p_.term_warps << p_.split_log2;
+      if (term >= p_.terms) {
+        term = first_term;
+        k += p_.k_warps * Unit::kK;
+        if (k >= p_.input.k) {
+          k = threadIdx.x / 32 * Unit::kK;
+          j += p_.j_warps * kJ;
+          if (j >= p_.input.j) break;
+        }
+        unit.template load_x<T, kAligned>(p_.input, token_, j, k);
       }
+      unit.load_factors(factors, term, term + 1 < p_.terms, j, k);
+    }
+
+    const uint32_t staged = shared_base() + kDecodeBarrierBytes;
+    Unit::stage(staged + warp_ * kPatchBytes, y);
+    __syncthreads();
+    if (p_.split_log2 == 0) return store(staged, p_.warps, false, first_slot, scale);
+
+    const uint32_t received = staged + p_.warps * kPatchBytes;
+    Inbox::wait_until_open();
+#pragma unroll 1
+    for (int i = thread_; i < kValues; i += p_.warps * 32) {
+      inbox.send(owner_of(i), received + part_ * kPatchBytes + i * sizeof(float),
+                 sum_in_shared<float, 8>(staged + i * sizeof(float), kPatchBytes, p_.warps));
+    }
+    inbox.barrier.wait(0);
+    store(received, 1 << p_.split_log2, true, first_slot, scale);
+  }
+
+ private:
+  __device__ int owner_of(int value) const { return value / 16 & ((1 << p_.split_log2) - 1); }
+
+  __device__ auto slot(int value) const { return slot_in_patch<kN>(p_.output, value, token_, m_begin_, n_begin_); }
+
+  /// A warp with several units would wait for device memory on each, so the grid asks L2 for the whole pack at once.
+  __device__ void prefetch_later_units() const {
+    if (p_.prefetch_bytes == 0) return;
+    const uint32_t block = (blockIdx.z * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x;
+    const uint64_t at = (uint64_t{block} * p_.warps * 32 + thread_) * 64;
+    if (at < p_.prefetch_bytes) prefetch(p_.factors + at);
+  }
+
+  __device__ void store(uint32_t patches, int count, bool owned_only, typename Output<T>::Slot slot, float scale) const {
+#pragma unroll 1
+    for (int i = thread_; i < kValues;) {
+      if (!owned_only || owner_of(i) == part_) {
+        p_.output.store(slot, scale * sum_in_shared<float, 8>(patches + i * sizeof(float), kPatchBytes, count));
+      }
+      i += p_.warps * 32;
+      if (i < kValues) slot = this->slot(i);
     }
   }
+
+  const DecodeParams<T>& p_;
+  const int part_, m_begin_, n_begin_, token_, warp_, thread_;
 };
+
+template <class Block>
+__global__ __launch_bounds__(Block::kMaxThreads, 1) void decode_kernel(const __grid_constant__ DecodeParams<typename Block::Element> params) {
+  Block(params).run();
+}
 
 }  // namespace
 
 template <>
 void launch_decode<DType::TTFUSE_DTYPE>(const Job& job) {
   using T = Element<DType::TTFUSE_DTYPE>;
-  const PackLayout& pack = job.layout();
-  const HalfPlacement second = placement_of(pack).second;
-  const PackedSource<T> source{reinterpret_cast<const char*>(job.factors()), second.term_stride * int64_t{sizeof(T)},
-                               second.base * int64_t{sizeof(T)}, second.padded_rows};
-  launch_decode_from<T, kDecodeTiles>(job, source, pack.padded_k, pack.padded_j);
+  const Tiling& tiling = job.plan.tiling;
+  const Factoring& f = job.plan.factors;
+  const auto [first, second, elements] = placement_of(job.layout());
+  const int term_warps = tiling.warps / (tiling.k_warps * tiling.j_warps);
+  const auto term_bytes = static_cast<uint32_t>(second.term_stride * sizeof(T));
+  const bool has_later_units = 2 * term_warps * tiling.split < f.terms || tiling.k_warps * tiling.k < f.k || tiling.j_warps * tiling.j < f.j;
+  const DecodeParams<T> params{.input = Input(job),
+                               .factors = reinterpret_cast<const char*>(job.factors()),
+                               .term_bytes = term_bytes,
+                               .second_in_term = static_cast<uint32_t>(second.base * sizeof(T)),
+                               .padded_k = first.padded_columns,
+                               .padded_j = second.padded_columns,
+                               .padded_n = second.padded_rows,
+                               .terms = static_cast<int>(f.terms),
+                               .split_log2 = std::countr_zero<unsigned>(tiling.split),
+                               .k_warps = static_cast<uint8_t>(tiling.k_warps),
+                               .j_warps = static_cast<uint8_t>(tiling.j_warps),
+                               .term_warps = static_cast<uint8_t>(term_warps),
+                               .warps = static_cast<uint8_t>(tiling.warps),
+                               .output = Output<T>(job),
+                               .prefetch_bytes = has_later_units ? static_cast<uint32_t>(f.terms * term_bytes) : 0};
+  const Grid grid{dim3(ceil_div(f.m, kDecodeRows) * tiling.split, ceil_div(f.n, tiling.n), tiling.lanes),
+                  dim3(32 * tiling.k_warps, tiling.j_warps, term_warps), job.plan.smem_bytes, tiling.split};
+  with_tile<kDecodeTiles>({tiling.tokens, tiling.j, tiling.n, tiling.k * int{sizeof(T)}}, [&](auto index) {
+    constexpr Tile kTile = kDecodeTiles[decltype(index)::value];
+    if (params.input.alignment == 16) {
+      launch<decode_kernel<DecodeBlock<T, kTile.tokens, kTile.j, kTile.n, kTile.k_bytes, true>>>(grid, job.call.stream, params);
+    } else {
+      launch<decode_kernel<DecodeBlock<T, kTile.tokens, kTile.j, kTile.n, kTile.k_bytes, false>>>(grid, job.call.stream, params);
+    }
+  });
 }
 
 }  // namespace ttfuse::cuda

@@ -1,177 +1,160 @@
-// The decode kernel, for few tokens. A block keeps one 8 x n output patch, so that even one token fills much of the
-// chip. Its warps share out the terms, two at a time as the 16 rows of the first product, and the columns of x.
+// The parts of the decode kernel, for few tokens. A block keeps one 8 x n output patch, so that even one token fills
+// much of the chip. The right half goes first, which lets every operand load straight into its registers.
+//
+// Such a kernel lasts about as long as a thousand instructions, so the path to the first load and the path after the
+// last are kept short: edges are handled by clamping addresses, and the host works out every stride.
 #pragma once
 
-#include "cuda/patch.cuh"
-#include "cuda/x_tile.cuh"
+#include "cuda/cluster.cuh"
+#include "cuda/epilogue.cuh"
+#include "cuda/input.cuh"
 
 namespace ttfuse::cuda {
 
-/// The part of a block's sum that its shared memory holds at once.
-struct Round {
-  int term_begin, terms;
-  int j_begin, chunks;
+/// One patch's rows of the factors, as bricks.
+struct PatchFactors {
+  const char* first;
+  const char* second;
+  uint32_t first_term_bytes, second_term_bytes;
+  uint32_t second_row_bytes;  ///< From one row of bricks to the next.
+  int padded_k;
+  int second_rows;  ///< From the patch's first row to the end of S.
 };
 
-template <class T, class Source>
-struct DecodeParams {
-  Input input;
-  Output<T> output;
-  Schedule schedule;
-  DecodeSmem smem;
-  int padded_j, slab, stages;
-  Source source;
-};
-
-/// `Source` fills shared memory with a round's factors, as bricks of Source::Math: 8 x padded_k of F and n x slab of
-/// S for each term.
-template <class T, class Source, int kTokens, int kJ, int kN>
-class DecodeBlock {
-  using Math = typename Source::Math;
-  using X = XTile<Math, kTokens, kJ>;
-  using Sums = float[kTokens][kN / 16][4];
+/// What a warp holds at once: two terms, as the 16 rows of the first product, for kJ columns and kKBytes of depth.
+/// Partial depths need no special care, as the second product is linear in them.
+template <class Math, int kTokens, int kJ, int kN, int kKBytes>
+class DecodeUnit {
+  static constexpr int kLaneValues = 16 / sizeof(Math);
+  static constexpr int kSteps = kKBytes / 64;
+  /// A lane holds a quarter of the columns, side by side.
+  static constexpr int kSecondWords = kJ / 4 * sizeof(Math) / 4;
 
  public:
-  __device__ explicit DecodeBlock(const DecodeParams<T, Source>& params)
-      : p_(params),
-        share_(p_.schedule.share(kDecodeRows, kN)),
-        memory_(shared_base()),
-        cluster_(p_.schedule.split_log2, share_.part, memory_, memory_ + p_.smem.inbox,
-                 kTokens * kDecodeRows * kN / 4) {}
+  static constexpr int kK = kKBytes / sizeof(Math);
+  using Sums = float[kTokens][kN / 16][4];
 
-  __device__ void run() {
-    const float scale = p_.output.load_scale();
-    const bool has_one_round = share_.terms <= p_.stages && p_.padded_j <= p_.slab;
-    bool is_first = true;
-#pragma unroll 1
-    for (int64_t token = share_.lane * kTokens; token < p_.input.tokens; token += p_.schedule.lanes * kTokens) {
-      Sums y = {};
-#pragma unroll 1
-      for (int j = 0; j < p_.padded_j; j += p_.slab) {
-#pragma unroll 1
-        for (int term = 0; term < share_.terms; term += p_.stages) {
-          const Round round{share_.term_begin + term, min(p_.stages, share_.terms - term), j,
-                            static_cast<int>(static_cast<unsigned>(min(p_.slab, p_.padded_j - j)) / kJ)};
-          if (!is_first) __syncthreads();
-          // The factors go first: they come from device memory, and x most likely from L2.
-          if (is_first || !has_one_round) p_.source.template load<kJ, kN>(p_, share_, round, memory_);
-          if (term == 0)
-            X::template load<T>(p_.input, memory_ + p_.smem.x, token, j, round.chunks, threadIdx.x, blockDim.x);
-          commit_copies();
-          if (is_first) {
-            prefetch_bias(p_.output, share_, p_.input.left_first, kDecodeRows, kN);
-            cluster_.open(threadIdx.x == 0);
-          }
-          is_first = false;
-          wait_for_copies<0>();
-          __syncthreads();
-          contract(round, y);
+  /// Past x's edges a lane reads its nearest value instead, which meets a zero of F or S or a dropped output.
+  template <class T, bool kAligned>
+  __device__ void load_x(const Input& input, int token, int j, int k) {
+    if constexpr (std::is_same_v<T, Math>) {
+      if (kAligned) return load_x_in_pieces<T, kLaneValues>(input, token, j, k);
+      if (input.alignment == 8) return load_x_in_pieces<T, kLaneValues / 2>(input, token, j, k);
+    }
+    if constexpr (!kAligned) load_x_in_pieces<T, 1>(input, token, j, k);
+  }
+
+  __device__ void load_factors(const PatchFactors& factors, int term, bool has_partner, int j, int k) {
+    const int lane = lane_index();
+    const int own_k = k + lane % 4 * kLaneValues;
+    const uint32_t first = own_k * kBrickRows * sizeof(Math) + lane / 4 * kBrickRowBytes;
+    const uint32_t own_j_bytes = (j + lane % 4 * kJ / 4) * sizeof(Math);
+    const uint32_t second = own_j_bytes / 16 * kBrickBytes + own_j_bytes % 16 + lane / 4 * kBrickRowBytes;
+#pragma unroll
+    for (int h = 0; h < 2; ++h) {
+      const uint32_t own_term = term + (h == 1 && has_partner);
+      const char* f = factors.first + (own_term * factors.first_term_bytes + first);
+#pragma unroll
+      for (int step = 0; step < kSteps; ++step) {
+        const bool is_inside = own_k + step * 4 * kLaneValues < factors.padded_k;
+        f_[h][step] = is_inside ? *reinterpret_cast<const uint4*>(f + step * 4 * kBrickBytes) : uint4{};
+      }
+#pragma unroll
+      for (int row = 0; row < kN / 8; ++row) {
+        const uint32_t own_row = row < 2 || row * 8 < factors.second_rows ? row : 0;
+        const char* s = factors.second + (own_term * factors.second_term_bytes + own_row * factors.second_row_bytes + second);
+        using Piece = Vector<uint32_t, std::min(kSecondWords, 4)>;
+#pragma unroll
+        for (int word = 0; word < kSecondWords; word += 4) {
+          reinterpret_cast<Piece&>(s_[h][row][word]) = *reinterpret_cast<const Piece*>(s + word / 4 * kBrickBytes);
         }
       }
-      cluster_.wait_until_open();
-      if (p_.input.left_first) {
-        store<true>({p_.output, share_, scale, token}, y);
-      } else {
-        store<false>({p_.output, share_, scale, token}, y);
+    }
+  }
+
+  __device__ void accumulate(Sums& y, bool has_partner) const {
+    float t[kTokens][kJ / 8][4] = {};
+#pragma unroll
+    for (int step = 0; step < kSteps; ++step) {
+#pragma unroll
+      for (int i = 0; i < kTokens * kJ / 8; ++i) {
+        warp_mma_64_bytes<Math>(t[i / (kJ / 8)][i % (kJ / 8)], f_[0][step], f_[1][step], x_[i / (kJ / 8)][i % (kJ / 8)][step]);
       }
+    }
+    add_second<0>(y, t);
+    if (has_partner) add_second<1>(y, t);
+  }
+
+  /// Writes a warp's sums as floats in y's own order: tokens, then n, then the 8 rows.
+  __device__ static void stage(uint32_t staged, const Sums& y) {
+#pragma unroll
+    for (int i = 0; i < kTokens * kN / 8; ++i) {
+      const float* pair = &y[0][0][0] + 2 * i;
+      shared_at<float2>(staged + (i * 32 + lane_index()) * sizeof(float2)) = {pair[0], pair[1]};
     }
   }
 
  private:
-  __device__ void contract(const Round& round, Sums& y) const {
+  template <class T, int kPiece>
+  __device__ void load_x_in_pieces(const Input& input, int token, int j, int k) {
     const int lane = lane_index();
-    const int first_bytes = kDecodeRows * p_.input.padded_k * sizeof(Math);
-    const int brick_row_bytes = kBrickRows * p_.slab * sizeof(Math);
-    const int even_terms = (round.terms + 1) & ~1;
-    int term = 2 * warp_index();
-    int chunk = 0;
-#pragma unroll 1
-    for (;; term += blockDim.x / 16) {
-      for (; term >= even_terms && chunk < round.chunks; term -= even_terms) ++chunk;
-      if (chunk == round.chunks) return;
-      const bool has_partner = term + 1 < round.terms;
-
-      float t[kTokens * kJ / 2];
-      const uint32_t f_row = memory_ + p_.smem.first + (term + (has_partner ? lane / 8 % 2 : 0)) * first_bytes +
-                             lane / 16 * kBrickBytes + lane % 8 * kBrickRowBytes;
-      X::multiply(p_.input, t, f_row, memory_ + p_.smem.x + chunk * X::chunk_bytes(p_.input));
-
-      const uint32_t s_row = memory_ + p_.smem.second + (term * kN / kBrickRows + lane / 8 % 2) * brick_row_bytes +
-                             chunk * kJ * kBrickRows * sizeof(Math) + lane / 16 * kBrickBytes +
-                             lane % 8 * kBrickRowBytes;
-      add_second(y, t, s_row, brick_row_bytes);
-      if (has_partner) add_second(y, t + 2, s_row + kN / kBrickRows * brick_row_bytes, brick_row_bytes);
-    }
-  }
-
-  /// Y^T += S T^T for one term, whose 8 rows of T are values 0 and 1 of every four at `t`.
-  __device__ static void add_second(Sums& y, const float* t, uint32_t s_row, int brick_row_bytes) {
-    constexpr int kStepColumns = 32 / sizeof(Math);
+    // These rows of x leave a lane's values of the intermediate in adjacent columns.
+    const int own_j = j + lane / 8 * kJ / 4 + lane / 4 % 2;
 #pragma unroll
-    for (int step = 0; step < kJ / kStepColumns; ++step) {
+    for (int g = 0; g < kTokens; ++g) {
+      const char* matrix = input.x + (g == 0 ? token : min(token + g, input.tokens - 1)) * input.token_bytes;
 #pragma unroll
-      for (int tile = 0; tile < kN / 16; ++tile) {
-        const uint4 s = load_bricks(s_row + 2 * tile * brick_row_bytes + 2 * step * kBrickBytes);
+      for (int tile = 0; tile < kJ / 8; ++tile) {
+        const uint32_t row = min(own_j + 2 * tile, input.j - 1) * input.k;
 #pragma unroll
-        for (int g = 0; g < kTokens; ++g) {
-          const float* v = t + (g * kJ + step * kStepColumns) / 2;
-          if constexpr (sizeof(Math) == 2) {
-            warp_mma<Math>(y[g][tile], s, pack_pair<Math>(v[0], v[1]), pack_pair<Math>(v[4], v[5]));
-          } else {
-            warp_mma<Math>(y[g][tile], s, __float_as_uint(v[0]), __float_as_uint(v[1]));
+        for (int step = 0; step < kSteps; ++step) {
+          Vector<Math, kLaneValues> values;
+#pragma unroll
+          for (int at = 0; at < kLaneValues; at += kPiece) {
+            const uint32_t column = min(k + (step * 4 + lane % 4) * kLaneValues + at, input.k - kPiece);
+            const T* from = reinterpret_cast<const T*>(matrix) + (row + column);
+            if constexpr (kPiece == 1) {
+              values.values[at] = Math(*from);
+            } else {
+              using Piece = Vector<uint32_t, kPiece * sizeof(T) / 4>;
+              reinterpret_cast<Piece&>(values.values[at]) = *reinterpret_cast<const Piece*>(from);
+            }
           }
+          x_[g][tile][step] = reinterpret_cast<const uint4&>(values);
         }
       }
     }
   }
 
-  template <bool kLeftFirst>
-  __device__ void store(const Patch<T, kDecodeRows, kN, kLeftFirst>& patch, const Sums& y) const {
-    const uint32_t staged = memory_ + p_.smem.staged;
+  /// Y^T += S T^T for one of the two terms.
+  template <int kTerm>
+  __device__ void add_second(Sums& y, const float (&t)[kTokens][kJ / 8][4]) const {
 #pragma unroll
-    for (int g = 0; g < kTokens; ++g) {
+    for (int word = 0; word < kSecondWords; word += 2) {
 #pragma unroll
-      for (int n = 0; n < kN; n += 8) {
-        const float* pair = y[g][n / 16] + n % 16 / 4;
-        patch.template stage<false>(staged + (threadIdx.x / 32 * kTokens + g) * patch.kTokenBytes, lane_index() % 4 * 2,
-                                    n + lane_index() / 4, pair[0], pair[1]);
+      for (int g = 0; g < kTokens; ++g) {
+        const float* v = t[g][sizeof(Math) == 2 ? word : word / 2] + 2 * kTerm;
+        uint2 b{__float_as_uint(v[0]), __float_as_uint(v[1])};
+        if constexpr (sizeof(Math) == 2) b = {pack_pair<Math>(v[0], v[1]), pack_pair<Math>(v[4], v[5])};
+#pragma unroll
+        for (int tile = 0; tile < kN / 16; ++tile) {
+          const uint32_t* top = s_[kTerm][2 * tile] + word;
+          const uint32_t* bottom = s_[kTerm][2 * tile + 1] + word;
+          warp_mma<Math>(y[g][tile], {top[0], bottom[0], top[1], bottom[1]}, b.x, b.y);
+        }
       }
     }
-    __syncthreads();
-    patch.template drain<kTokens, 1>(staged, 0, blockDim.x / 32, cluster_, threadIdx.x, blockDim.x);
-    patch.finish(cluster_, threadIdx.x, blockDim.x);
   }
 
-  const DecodeParams<T, Source>& p_;
-  const Share share_;
-  const uint32_t memory_;
-  const ClusterSum cluster_;
+  uint4 x_[kTokens][kJ / 8][kSteps];
+  uint4 f_[2][kSteps];
+  alignas(16) uint32_t s_[2][kN / 8][kSecondWords];
 };
 
-template <class T, class Source, int kTokens, int kJ, int kN>
-__global__ __launch_bounds__(kMaxDecodeWarps * 32,
-                             1) void decode_kernel(const __grid_constant__ DecodeParams<T, Source> params) {
-  DecodeBlock<T, Source, kTokens, kJ, kN>(params).run();
-}
-
-template <class T, const auto& kTiles, class Source>
-void launch_decode_from(const Job& job, const Source& source, int64_t padded_k, int64_t padded_j) {
-  const Tiling& tiling = job.plan.tiling;
-  const DecodeParams<T, Source> params{
-      .input = Input(job, padded_k),
-      .output = Output<T>(job),
-      .schedule = Schedule(job.plan),
-      .smem = DecodeSmem(padded_k, job.plan.factors.first, sizeof(typename Source::Math), tiling),
-      .padded_j = static_cast<int>(padded_j),
-      .slab = tiling.slab,
-      .stages = tiling.stages,
-      .source = source};
-  with_tile<kTiles>(tiling, [&](auto index) {
-    constexpr Tile kTile = kTiles[decltype(index)::value];
-    launch<decode_kernel<T, Source, kTile.tokens, kTile.j, kTile.n>>(
-        {params.schedule.blocks(), tiling.warps * 32, static_cast<int64_t>(job.plan.smem_bytes), tiling.split},
-        job.call.stream, params);
-  });
+/// Where value `index` of a staged patch belongs in y.
+template <int kN, class T>
+__device__ typename Output<T>::Slot slot_in_patch(const Output<T>& output, unsigned index, int token, int m_begin, int n_begin) {
+  return output.slot(token + index / (kN * kDecodeRows), n_begin + index / kDecodeRows % kN, m_begin + index % kDecodeRows);
 }
 
 }  // namespace ttfuse::cuda

@@ -12,26 +12,6 @@ __device__ inline float activate(Activation activation, float value) {
   return __fdividef(value, 1 + __expf(-value));
 }
 
-template <class T, int kCount>
-struct alignas(kCount * sizeof(T) < 16 ? kCount * sizeof(T) : 16) Vector {
-  T values[kCount];
-};
-
-template <class T, int kCount>
-__device__ void store_rounded(T* to, const float (&values)[kCount]) {
-  if constexpr (sizeof(T) == 2 && kCount > 1) {
-    Vector<uint32_t, kCount / 2> pairs;
-#pragma unroll
-    for (int i = 0; i < kCount / 2; ++i) pairs.values[i] = pack_pair<T>(values[2 * i], values[2 * i + 1]);
-    *reinterpret_cast<decltype(pairs)*>(to) = pairs;
-  } else {
-    Vector<T, kCount> rounded;
-#pragma unroll
-    for (int i = 0; i < kCount; ++i) rounded.values[i] = T(values[i]);
-    *reinterpret_cast<decltype(rounded)*>(to) = rounded;
-  }
-}
-
 /// y, with each token a row-major matrix.
 template <class T>
 struct Output {
@@ -66,31 +46,52 @@ struct Output {
     if (bias != nullptr && row < rows && column < columns) prefetch(bias + row * columns + column);
   }
 
-  /// Whether runs of kCount outputs need nothing but scaling and a store.
+  /// One value's place in y, and what is added to it. A kernel can find it while it waits for other loads.
+  struct Slot {
+    T* to;  ///< Null outside y.
+    T bias, residual;
+  };
+
+  __device__ Slot slot(uint32_t token, int row, int column) const {
+    const bool is_inside = token < tokens && row < rows && column < columns;
+    const uint32_t feature = row * columns + column;
+    const uint64_t at = uint64_t{token} * static_cast<uint32_t>(features) + feature;
+    return {is_inside ? y + at : nullptr, is_inside && bias != nullptr ? bias[feature] : T{},
+            is_inside && residual != nullptr ? residual[at] : T{}};
+  }
+
+  template <int kCount>
+  __device__ void store(const Slot (&slots)[kCount], const float (&scaled_sums)[kCount]) const {
+    float values[kCount];
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) values[i] = scaled_sums[i] + float(slots[i].bias) + float(slots[i].residual);
+    activate_all(values);
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      if (slots[i].to != nullptr) *slots[i].to = T(values[i]);
+    }
+  }
+
+  __device__ void store(const Slot& slot, float scaled_sum) const { store<1>({slot}, {scaled_sum}); }
+
+  /// Whether runs of kCount outputs need nothing but a store.
   template <int kCount>
   __device__ bool is_bare() const {
     return bias == nullptr && residual == nullptr && activation == Activation::none && is_aligned<kCount>();
   }
 
-  /// Stores kCount adjacent sums, from a column that is a multiple of kCount. Those outside y are dropped.
+  /// Stores kCount adjacent scaled sums, from a column that is a multiple of kCount. Those outside y are dropped.
   template <bool kBare, int kCount>
-  __device__ void store(int64_t token, int row, int column, float scale, float (&sums)[kCount]) const {
+  __device__ void store_run(int64_t token, int row, int column, float (&sums)[kCount]) const {
     if (token >= tokens || row >= rows || column >= columns) return;
     const int feature = row * columns + column;
     const int64_t at = token * features + feature;
-    if constexpr (std::is_same_v<T, __half>) {
-#pragma unroll
-      for (float& sum : sums) sum *= scale;
-    }
     if constexpr (kBare) return store_rounded(y + at, sums);
 
     const int count = is_aligned<kCount>() ? -1 : columns - column;
     if (bias != nullptr) add(sums, bias + feature, count);
     if (residual != nullptr) add(sums, residual + at, count);
-    if (activation != Activation::none) {
-#pragma unroll
-      for (float& sum : sums) sum = activate(activation, sum);
-    }
+    activate_all(sums);
     if (count < 0) return store_rounded(y + at, sums);
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
@@ -99,6 +100,13 @@ struct Output {
   }
 
  private:
+  template <int kCount>
+  __device__ void activate_all(float (&values)[kCount]) const {
+    if (activation == Activation::none) return;
+#pragma unroll
+    for (float& value : values) value = activate(activation, value);
+  }
+
   template <int kCount>
   __device__ bool is_aligned() const {
     // A run longer than 16 bytes could still cross the end of a row.

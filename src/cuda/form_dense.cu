@@ -7,6 +7,15 @@
 namespace ttfuse::cuda {
 namespace {
 
+/// The first `count` values of 16 bytes, with zeros after them: a pack may hold more terms than the rank uses.
+template <class T>
+__device__ uint4 keep_first(uint4 values, int count) {
+  const auto keep = [bytes = count * static_cast<int>(sizeof(T))](uint32_t word, int at) {
+    return bytes >= at + 4 ? word : bytes > at ? word & 0xffff : 0;
+  };
+  return {keep(values.x, 0), keep(values.y, 4), keep(values.z, 8), keep(values.w, 12)};
+}
+
 /// One half as a matrix with a row for each of its entries, and a column for each term.
 template <class T>
 struct Entries {
@@ -33,17 +42,23 @@ __global__ __launch_bounds__(kPanelWarps * 32) void form_dense_kernel(const __gr
   p.right_panels(left_begin, right_begin, blockIdx.x * kPanelWarps + warp_index());
   left_begin *= kPanel;
   right_begin *= kPanel;
-  const auto reader = [&](const Entries<T>& half, int begin) {
-    return [&half, begin, &p](int row, int term) {
-      return begin + row < half.count ? load_vector(half.values + int64_t{begin + row} * p.padded_terms + term)
-                                      : uint4{};
-    };
-  };
   Product product;
 #pragma unroll 2
   for (int term = 0; term < p.terms; term += Product::kDepth) {
-    auto step = Product::load(term, reader(p.left, left_begin), reader(p.right, right_begin));
-    if (term + Product::kDepth > p.terms) Product::drop_past(step, p.terms - term);
+    const int depth = term + Product::lane_depth();
+    const auto load = [&](const Entries<T>& half, int entry) {
+      return load_or_zero(half.values + int64_t{entry} * p.padded_terms + depth, entry < half.count && depth < p.terms);
+    };
+    typename Product::Step step;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      step.a[i] = load(p.left, left_begin + Product::a_row(i));
+      step.b[i] = load(p.right, right_begin + Product::b_row(i));
+    }
+    if (p.terms % Product::kLaneValues != 0) {
+#pragma unroll
+      for (uint4& values : step.a) values = keep_first<T>(values, p.terms - depth);
+    }
     product.add(step);
   }
   product.for_each_run([&](int left, int right, const float(&sums)[8]) {
@@ -77,7 +92,7 @@ void launch_form_dense(const Job& job, void* dense, int64_t pitch) {
     const FormParams<T> params{entries(left),          entries(right), static_cast<int>(job.plan.factors.terms),
                                left.padded_terms,      right.rows,     cutlass::FastDivmod(right_panels),
                                static_cast<T*>(dense), pitch};
-    const Grid grid{ceil_div(int64_t{right_panels} * ceil_div(params.left.count, kPanel), kPanelWarps),
+    const Grid grid{dim3(ceil_div(int64_t{right_panels} * ceil_div(params.left.count, kPanel), kPanelWarps)),
                     kPanelWarps * 32};
     if (right.columns % 8 == 0) return launch<form_dense_kernel<T, 8>>(grid, job.call.stream, params);
     if (right.columns % 4 == 0) return launch<form_dense_kernel<T, 4>>(grid, job.call.stream, params);

@@ -1,8 +1,9 @@
 // The kron kernel, for many tokens. A block keeps one 64 x n output patch, and each of its warpgroups takes its own
 // tokens through every term: T = F_r X in registers, then Y += T S_r^T. One group converts T while another multiplies.
+// One more warp feeds them the terms.
 #pragma once
 
-#include "cuda/patch.cuh"
+#include "cuda/kron_store.cuh"
 #include "cuda/term_ring.cuh"
 #include "cuda/x_tile.cuh"
 
@@ -11,201 +12,231 @@ namespace ttfuse::cuda {
 template <class T>
 struct KronParams {
   Input input;
-  Output<T> output;
-  Schedule schedule;
-  KronSmem smem;
+  int padded_k, padded_j;
+  int groups, lanes;
+  uint32_t first_group, group_bytes, x_bytes, stage_bytes;
   const char* factors;
-  int64_t term_bytes, second_in_term;
-  int padded_m, padded_n, padded_j, chunks;
-  int stages, x_buffers;
-  cutlass::FastDivmod groups_per_pass;
+  uint32_t term_bytes, second_in_term, second_in_stage;
+  int padded_m, padded_n;
+  int terms, split_log2, stages, chunks;
+  uint32_t x_buffers, staged_in_group;
+  Output<T> output;
 };
 
-/// `Mma` is a warpgroup's two products for one tile, which may run asynchronously.
+/// `Mma` is a warpgroup's two products for one tile, which may run asynchronously, and the copies that feed them.
+/// The grid runs over a cluster's parts and the lanes of tokens along x, and over the patches along y and z.
 template <class Mma>
-class KronGroup {
+class KronBlock {
   using T = typename Mma::Element;
-  static constexpr Tile kTile = Mma::kTile;
-  static constexpr int kTokens = kTile.tokens, kJ = kTile.j, kN = kTile.n;
-  static constexpr int kTokensPerPass = tokens_per_pass(kTile);
-  using X = XTile<T, kTokens, kJ>;
-  using Ring = TermRing<typename Mma::Copy>;
+  static constexpr int kTokens = Mma::kTile.tokens, kJ = Mma::kTile.j, kN = Mma::kTile.n;
+  using X = XTile<T, kTokens, kJ, Mma::kLeftFirst>;
   using Sums = float[kTokens][kN / 2];
 
  public:
-  __device__ explicit KronGroup(const KronParams<T>& params)
+  __device__ explicit KronBlock(const KronParams<T>& params)
       : p_(params),
-        share_(p_.schedule.share(kKronRows, kN)),
         group_(warp_index() / 4),
-        thread_(threadIdx.x % kWarpgroupThreads),
-        memory_(shared_base() + p_.smem.groups + group_ * p_.smem.group_bytes),
-        cluster_(p_.schedule.split_log2, share_.part, shared_base() + Ring::kOwnBarrierBytes + 8 * group_,
-                 memory_ + p_.smem.inbox_in_group, kTokens * kKronRows * kN / 4) {}
+        part_(blockIdx.x & ((1 << p_.split_log2) - 1)),
+        lane_(blockIdx.x >> p_.split_log2),
+        term_begin_(part_ * p_.terms >> p_.split_log2),
+        terms_(((part_ + 1) * p_.terms >> p_.split_log2) - term_begin_),
+        streams_(terms_ > p_.stages) {}
 
-  __device__ void run() {
-    const int passes = p_.groups_per_pass.divide((p_.input.tokens - 1) / kTokens - share_.lane) + 1;
-    Ring ring(shared_base(), p_.stages, p_.smem.stage_bytes, p_.smem.second_in_stage, term_source(), share_.terms,
-              passes);
-    const float scale = p_.output.load_scale();
-#pragma unroll 1
-    for (int pass = 0; pass < p_.x_buffers; ++pass) load_x(pass);
-    prefetch_bias(p_.output, share_, p_.input.left_first, kKronRows, kN);
-    cluster_.open(thread_ == 0);
-    __syncthreads();
-    cluster_.wait_until_open();
-
-#pragma unroll 1
-    for (int pass = 0; pass < passes; ++pass) {
-      if (token_of(pass) >= p_.input.tokens) return stand_by(ring);
-      if (p_.x_buffers == 1)
-        wait_for_copies<0>();
-      else
-        wait_for_copies<1>();
-      Mma::Copy::fence();
-      sync();
-      Sums y;
-      contract(ring, x_address(pass), y);
-      sync();
-      load_x(pass + p_.x_buffers);
-      if (p_.input.left_first) {
-        store<true>({p_.output, share_, scale, token_of(pass)}, y);
-      } else {
-        store<false>({p_.output, share_, scale, token_of(pass)}, y);
-      }
+  __device__ void run() const {
+    if (group_ == p_.groups) {
+      Mma::give_registers();
+      feed();
+    } else {
+      Mma::take_registers();
+      multiply();
     }
   }
 
  private:
-  __device__ void sync() const {
-    asm volatile("bar.sync %0, %1;" ::"r"(group_ + 1), "n"(kWarpgroupThreads) : "memory");
-  }
+  __device__ RingCursor ring() const { return {shared_base() + KronSmem::kHeaderBytes, p_.stage_bytes, min(p_.stages, terms_)}; }
 
   /// Lanes come before warpgroups, so that a last, partial pass is spread over all the blocks.
-  __device__ int64_t token_of(int pass) const {
-    return (int64_t{pass} * p_.groups_per_pass.divisor + group_ * p_.schedule.lanes + share_.lane) * kTokens;
-  }
+  __device__ uint32_t first_token(int group) const { return (group * p_.lanes + lane_) * kTokens; }
+  __device__ uint32_t token_stride() const { return p_.groups * p_.lanes * kTokens; }
 
-  __device__ uint32_t x_address(int pass) const { return memory_ + (pass & (p_.x_buffers - 1)) * p_.smem.x_bytes; }
-
-  __device__ void load_x(int pass) const {
-    if (token_of(pass) < p_.input.tokens) {
-      X::template load<T>(p_.input, x_address(pass), token_of(pass), 0, p_.chunks, thread_, kWarpgroupThreads);
-    }
-    commit_copies();
+  /// The feeding warp has set up the barriers once it arrives here.
+  template <bool kWaits>
+  __device__ void meet_feeder() const {
+    const int threads = p_.groups * kWarpgroupThreads + 32;
+    if constexpr (kWaits) asm volatile("bar.sync 0, %0;" ::"r"(threads) : "memory");
+    else asm volatile("bar.arrive 0, %0;" ::"r"(threads) : "memory");
   }
 
   /// Rows past the factors' ends are not copied. What is there instead only reaches outputs that are dropped.
-  __device__ TermSource term_source() const {
-    const int first_row_bytes = p_.input.padded_k * sizeof(T);
-    const int second_row_bytes = p_.padded_j * sizeof(T);
-    const char* term = p_.factors + share_.term_begin * p_.term_bytes;
-    return {term + int64_t{share_.m_begin} * first_row_bytes,
-            term + p_.second_in_term + int64_t{share_.n_begin} * second_row_bytes, p_.term_bytes,
-            static_cast<uint32_t>(min(kKronRows, p_.padded_m - share_.m_begin) * first_row_bytes),
-            static_cast<uint32_t>(min(kN, p_.padded_n - share_.n_begin) * second_row_bytes)};
+  __device__ void feed() const {
+    if (threadIdx.x % kWarpgroupThreads >= 32) return;
+    RingCursor cursor = ring();
+    if (lane_index() < p_.stages) {
+      RingCursor::filled(cursor.stage() + lane_index() * p_.stage_bytes).init(Mma::kCopyArrivals);
+      RingCursor::emptied(cursor.stage() + lane_index() * p_.stage_bytes).init(4 * p_.groups);
+    }
+    Mma::fence_barriers();
+    __syncwarp();
+    meet_feeder<false>();
+    if (p_.split_log2 > 0) Inbox{}.open(false, 0);
+
+    const uint32_t m_begin = blockIdx.y * kKronRows, n_begin = blockIdx.z * kN;
+    const uint32_t first_row_bytes = p_.padded_k * sizeof(T), second_row_bytes = p_.padded_j * sizeof(T);
+    const uint32_t first_bytes = min(kKronRows, p_.padded_m - m_begin) * first_row_bytes;
+    const uint32_t second_bytes = min(kN, p_.padded_n - n_begin) * second_row_bytes;
+    int free_stages = p_.stages;
+    uint32_t token = first_token(0);
+#pragma unroll 1
+    do {
+#pragma unroll 1
+      for (int term = term_begin_; term < term_begin_ + terms_; ++term) {
+        if (free_stages == 0) RingCursor::emptied(cursor.stage()).wait(cursor.parity() ^ 1); else --free_stages;
+        const char* source = p_.factors + term * p_.term_bytes;
+        Mma::copy_term(RingCursor::filled(cursor.stage()),
+                       {RingCursor::first_factor(cursor.stage()), source + m_begin * first_row_bytes, first_bytes},
+                       {cursor.stage() + p_.second_in_stage, source + (p_.second_in_term + n_begin * second_row_bytes), second_bytes});
+        cursor.advance(true);
+      }
+      token += token_stride();
+    } while (streams_ && token < p_.input.tokens);
+    Mma::finish_copies();
   }
 
-  /// A group with no tokens left still lets the others' terms stream.
-  __device__ void stand_by(Ring& ring) const {
+  __device__ void multiply() const {
+    const int thread = threadIdx.x % kWarpgroupThreads;
+    const uint32_t memory = shared_base() + p_.first_group + group_ * p_.group_bytes;
+    const auto load_x = [&](uint32_t tile, uint32_t token) {
+      if (token < p_.input.tokens) X::load(p_.input, p_.padded_k, p_.padded_j, tile, token, thread);
+      commit_copies();
+    };
+    uint32_t token = first_token(group_);
 #pragma unroll 1
-    for (int term = 0; term < share_.terms; ++term) {
-      ring.acquire();
-      ring.release();
+    for (uint32_t i = 0; i < p_.x_buffers; ++i) load_x(memory + i * p_.x_bytes, token + i * token_stride());
+
+    const KronStore<T, kTokens, kN, Mma::kLeftFirst> store{p_.output, static_cast<int>(blockIdx.y) * kKronRows, static_cast<int>(blockIdx.z) * kN, group_, thread};
+    const float scale = p_.output.load_scale();
+    store.prefetch_bias();
+    const Inbox inbox{{shared_base() + 8 * group_}};
+    if (p_.split_log2 > 0) {
+      inbox.open(thread == 0, sizeof(Sums) * kWarpgroupThreads);
+      Inbox::wait_until_open();
     }
+    meet_feeder<true>();
+
+    RingCursor cursor = ring();
+    uint32_t x_offset = 0;
+#pragma unroll 1
+    for (; token < p_.input.tokens; token += token_stride()) {
+      if (p_.x_buffers == 1) wait_for_copies<0>(); else wait_for_copies<1>();
+      Mma::fence_x();
+      sync_warpgroup(group_);
+      Sums y;
+      contract(cursor, memory + x_offset, y);
+      if (p_.split_log2 > 0) return store.store_summed(y, scale, token, inbox, memory + p_.staged_in_group, p_.split_log2, part_);
+      // The store's barrier shows that every warp is done with this x.
+      store.store(y, scale, token, memory + p_.staged_in_group);
+      load_x(memory + x_offset, token + p_.x_buffers * token_stride());
+      x_offset = (p_.x_buffers - 1) * p_.x_bytes - x_offset;
+    }
+    // A group with no tokens in the block's last pass still lets the others' terms stream.
+    if (!streams_ || token - first_token(group_) + first_token(0) >= p_.input.tokens) return;
+#pragma unroll 1
+    for (int term = 0; term < terms_; ++term) release(acquire(cursor));
+  }
+
+  __device__ uint32_t acquire(RingCursor& cursor) const {
+    const uint32_t stage = cursor.stage();
+    RingCursor::filled(stage).wait(cursor.parity());
+    cursor.advance(streams_);
+    return stage;
+  }
+
+  __device__ static void release(uint32_t stage) {
+    __syncwarp();
+    if (lane_index() == 0) RingCursor::emptied(stage).arrive();
   }
 
   /// Each step queues one chunk's second product together with the next chunk's first, so it waits only once.
-  __device__ void contract(Ring& ring, uint32_t x, Sums& y) const {
-    const Mma mma(p_.input, p_.padded_j);
+  __device__ void contract(RingCursor& cursor, uint32_t x, Sums& y) const {
+    const Mma mma(p_.padded_k, p_.padded_j);
     float t[kTokens * kJ / 2];
     bool has_sums = false;
     const auto second = [&](uint32_t stage, int chunk) {
       Mma::template wait<0>(t);
-      uint32_t operand[kTokens * kJ / 4];
-#pragma unroll
-      for (int i = 0; i < kTokens * kJ / 4; ++i) operand[i] = pack_pair<T>(t[2 * i], t[2 * i + 1]);
-      mma.second(y, operand, stage + p_.smem.second_in_stage + chunk * kJ * kBrickRowBytes, has_sums);
+      mma.second(y, t, stage + p_.second_in_stage + chunk * kJ * kBrickRows * sizeof(T), has_sums);
       has_sums = true;
     };
 
-    uint32_t stage = ring.acquire();
+    uint32_t stage = acquire(cursor);
     int chunk = 0;
-    mma.first(t, stage, x);
+    mma.first(t, RingCursor::first_factor(stage), x);
 #pragma unroll 1
-    for (int steps = share_.terms * p_.chunks; steps > 1; --steps) {
+    for (int steps = terms_ * p_.chunks; steps > 1; --steps) {
       const int next_chunk = chunk + 1 == p_.chunks ? 0 : chunk + 1;
-      const uint32_t next_stage = next_chunk == 0 ? ring.acquire() : stage;
+      const uint32_t next_stage = next_chunk == 0 ? acquire(cursor) : stage;
       second(stage, chunk);
-      mma.first(t, next_stage, x + next_chunk * X::chunk_bytes(p_.input));
+      mma.first(t, RingCursor::first_factor(next_stage), x + next_chunk * kTokens * kJ * sizeof(T) * p_.padded_k);
       Mma::template wait<1>();
-      if (next_chunk == 0) ring.release();
+      if (next_chunk == 0) release(stage);
       chunk = next_chunk;
       stage = next_stage;
     }
     second(stage, chunk);
     Mma::template wait<0>(reinterpret_cast<float(&)[kTokens * kN / 2]>(y));
-    ring.release();
-  }
-
-  template <bool kLeftFirst>
-  __device__ void store(const Patch<T, kKronRows, kN, kLeftFirst>& patch, const Sums& y) const {
-    const uint32_t staged = memory_ + p_.smem.staged_in_group;
-    const int m = thread_ / 32 * 16 + lane_index() / 4;
-    const int n = lane_index() % 4 * 2;
-#pragma unroll 1
-    for (int done = 0; done < kTokens; done += kTokensPerPass) {
-      if (done > 0) sync();
-#pragma unroll
-      for (int g = 0; g < kTokens; ++g) {
-        if (g - g % kTokensPerPass != done) continue;
-#pragma unroll
-        for (int i = 0; i < kN / 2; i += 2) {
-          patch.template stage<true>(staged + g % kTokensPerPass * patch.kTokenBytes, m + i % 4 * 4, n + i / 4 * 8,
-                                     y[g][i], y[g][i + 1]);
-        }
-      }
-      sync();
-      patch.template drain<kTokensPerPass, 4>(staged, done, 1, cluster_, thread_, kWarpgroupThreads);
-    }
-    patch.finish(cluster_, thread_, kWarpgroupThreads);
+    release(stage);
   }
 
   const KronParams<T>& p_;
-  const Share share_;
-  const int group_, thread_;
-  const uint32_t memory_;
-  const ClusterSum cluster_;
+  const int group_, part_, lane_, term_begin_, terms_;
+  const bool streams_;
 };
 
 template <class Mma>
-__global__ __launch_bounds__(max_warpgroups(Mma::kTile) * kWarpgroupThreads,
-                             1) void kron_kernel(const __grid_constant__ KronParams<typename Mma::Element> params) {
-  KronGroup<Mma>(params).run();
+__global__ __launch_bounds__(Mma::kMaxGroups* kWarpgroupThreads + Mma::kFeederThreads, 1) void kron_kernel(
+    const __grid_constant__ KronParams<typename Mma::Element> params) {
+  KronBlock<Mma>(params).run();
 }
 
-template <template <class, int, int, int> class Mma, class T, const auto& kTiles>
+template <template <class, int, int, int, bool> class Mma, class T, const auto& kTiles>
 void launch_kron(const Job& job) {
-  const PackLayout& pack = job.layout();
   const Tiling& tiling = job.plan.tiling;
-  const HalfPlacement second = placement_of(pack).second;
-  const KronParams<T> params{.input = Input(job, pack.padded_k),
-                             .output = Output<T>(job),
-                             .schedule = Schedule(job.plan),
-                             .smem = KronSmem(pack, tiling),
-                             .factors = reinterpret_cast<const char*>(job.factors()),
-                             .term_bytes = second.term_stride * int64_t{sizeof(T)},
-                             .second_in_term = second.base * int64_t{sizeof(T)},
-                             .padded_m = static_cast<int>(pack.padded_m),
-                             .padded_n = second.padded_rows,
+  const Factoring& f = job.plan.factors;
+  const auto [first, second, elements] = placement_of(job.layout());
+  const KronSmem smem(job.layout(), sizeof(T), tiling);
+  const auto bytes = [](int64_t count) { return static_cast<uint32_t>(count); };
+  const KronParams<T> params{.input = Input(job),
+                             .padded_k = first.padded_columns,
                              .padded_j = second.padded_columns,
-                             .chunks = second.padded_columns / tiling.j,
+                             .groups = tiling.warps / 4,
+                             .lanes = tiling.lanes,
+                             .first_group = bytes(smem.groups),
+                             .group_bytes = bytes(smem.group_bytes),
+                             .x_bytes = bytes(smem.x_bytes),
+                             .stage_bytes = bytes(smem.stage_bytes),
+                             .factors = reinterpret_cast<const char*>(job.factors()),
+                             .term_bytes = bytes(second.term_stride * sizeof(T)),
+                             .second_in_term = bytes(second.base * sizeof(T)),
+                             .second_in_stage = bytes(smem.second_in_stage),
+                             .padded_m = first.padded_rows,
+                             .padded_n = second.padded_rows,
+                             .terms = static_cast<int>(f.terms),
+                             .split_log2 = std::countr_zero<unsigned>(tiling.split),
                              .stages = tiling.stages,
-                             .x_buffers = tiling.x_buffers,
-                             .groups_per_pass = cutlass::FastDivmod(tiling.lanes * tiling.warps / 4)};
-  with_tile<kTiles>(tiling, [&](auto index) {
+                             .chunks = second.padded_columns / tiling.j,
+                             .x_buffers = bytes(tiling.x_buffers),
+                             .staged_in_group = bytes(smem.staged_in_group),
+                             .output = Output<T>(job)};
+  const auto launch_with = [&]<class Products>(std::type_identity<Products>) {
+    const Grid grid{dim3(tiling.lanes * tiling.split, ceil_div(f.m, kKronRows), ceil_div(f.n, tiling.n)),
+                    dim3(tiling.warps * 32 + Products::kFeederThreads), job.plan.smem_bytes, tiling.split};
+    launch<kron_kernel<Products>>(grid, job.call.stream, params);
+  };
+  with_tile<kTiles>({tiling.tokens, tiling.j, tiling.n}, [&](auto index) {
     constexpr Tile kTile = kTiles[decltype(index)::value];
-    launch<kron_kernel<Mma<T, kTile.tokens, kTile.j, kTile.n>>>(
-        {params.schedule.blocks(), tiling.warps * 32, params.smem.total, tiling.split}, job.call.stream, params);
+    if constexpr (sizeof(T) == 2) {
+      if (f.first == Side::left) return launch_with(std::type_identity<Mma<T, kTile.tokens, kTile.j, kTile.n, true>>{});
+    }
+    launch_with(std::type_identity<Mma<T, kTile.tokens, kTile.j, kTile.n, false>>{});
   });
 }
 

@@ -25,10 +25,9 @@ void with_element(DType dtype, Visit visit) {
   visit(__nv_bfloat16{});
 }
 
-/// Calls `visit` with the index in `kTable` of the tiling's tile, as a std::integral_constant.
+/// Calls `visit` with the index in `kTable` of `tile`, as a std::integral_constant.
 template <const auto& kTable, class Visit>
-void with_tile(const Tiling& tiling, Visit visit) {
-  const Tile tile{tiling.tokens, tiling.j, tiling.n};
+void with_tile(Tile tile, Visit visit) {
   const bool found = [&]<size_t... kIndex>(std::index_sequence<kIndex...>) {
     return ((kTable[kIndex] == tile && (visit(std::integral_constant<size_t, kIndex>{}), true)) || ...);
   }
@@ -43,9 +42,8 @@ int common_alignment(Values... values) {
 }
 
 struct Grid {
-  int64_t blocks;
-  int threads;
-  int64_t smem_bytes = 0;
+  dim3 blocks, threads;
+  size_t smem_bytes = 0;
   int cluster = 1;
 };
 
@@ -65,15 +63,9 @@ void launch(const Grid& grid, Stream stream, const Params& params) {
     check(cudaFuncSetAttribute(kKernel, cudaFuncAttributeMaxDynamicSharedMemorySize, most), "grant shared memory");
     devices_with_limit_raised |= bit;
   }
-  if (grid.blocks > INT32_MAX) check(cudaErrorInvalidConfiguration, "launch so many blocks");
   cudaLaunchAttribute cluster{.id = cudaLaunchAttributeClusterDimension};
   cluster.val.clusterDim = {static_cast<unsigned>(grid.cluster), 1, 1};
-  const cudaLaunchConfig_t config{dim3(grid.blocks),
-                                  dim3(grid.threads),
-                                  static_cast<size_t>(grid.smem_bytes),
-                                  static_cast<cudaStream_t>(stream),
-                                  &cluster,
-                                  grid.cluster > 1 ? 1U : 0U};
+  const cudaLaunchConfig_t config{grid.blocks, grid.threads, grid.smem_bytes, static_cast<cudaStream_t>(stream), &cluster, grid.cluster > 1 ? 1U : 0U};
   check(cudaLaunchKernelEx(&config, kKernel, params), "launch a kernel");
 }
 

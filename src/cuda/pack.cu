@@ -141,7 +141,7 @@ void launch_pack(const Operands& operands, const PackLayout& layout, void* pack,
                                terms,
                                15 - headroom,
                                merger};
-    const Grid grid{blocks_for(first) + blocks_for(second), kThreads, merger.smem().total};
+    const Grid grid{dim3(blocks_for(first) + blocks_for(second)), kThreads, static_cast<size_t>(merger.smem().total)};
     if constexpr (std::is_same_v<T, __half>) {
       check(cudaMemsetAsync(pack, 0, header_bytes, static_cast<cudaStream_t>(stream)), "clear a pack's header");
       launch<measure_kernel>(grid, stream, params);

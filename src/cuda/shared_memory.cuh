@@ -19,12 +19,18 @@ __device__ T& shared_at(uint32_t address) {
 template <int kBytes>
 __device__ void copy_async(uint32_t to, const void* from, bool valid = true) {
   if constexpr (kBytes == 16) {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(valid ? 16 : 0));
+    asm volatile("{.reg .pred p; setp.eq.b32 p, %2, 0; cp.async.cg.shared.global [%0], [%1], 16, p;}" ::"r"(to), "l"(from), "r"(int{valid}));
   } else {
-    asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(to), "l"(from), "n"(kBytes),
-                 "r"(valid ? kBytes : 0));
+    asm volatile("{.reg .pred p; setp.eq.b32 p, %2, 0; cp.async.ca.shared.global [%0], [%1], %3, p;}" ::"r"(to), "l"(from), "r"(int{valid}), "n"(kBytes));
   }
 }
+
+/// A copy from device memory to shared memory.
+struct Transfer {
+  uint32_t to;
+  const char* from;
+  uint32_t bytes;
+};
 
 __device__ inline void prefetch(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 

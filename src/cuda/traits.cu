@@ -56,7 +56,7 @@ GpuTraits read_traits(int device) {
   traits.memory_bytes_per_us =
       0.87e-3 * attribute(cudaDevAttrMemoryClockRate) * attribute(cudaDevAttrGlobalMemoryBusWidth) / 4;
   // The chips with a small shared memory also have narrower tensor cores.
-  traits.mma_sync_rate = major == 9 || major == 10 ? 1300 : smem_bytes > 128 * 1024 ? 1024 : 512;
+  traits.mma_sync_rate = major == 9 || major == 10 ? kH100MmaSyncRate : smem_bytes > 128 * 1024 ? 1024 : 512;
   traits.has_wgmma = TTFUSE_HAS_WGMMA && major == 9 && number_in_environment("TTFUSE_MMA_SYNC").value_or(0) == 0;
   traits.sms_in_clusters = {0, traits.sm_count};
   for (int size = 2; traits.has_wgmma && size <= kMaxSplit; size *= 2)

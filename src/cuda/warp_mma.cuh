@@ -1,26 +1,13 @@
 // One warp's matrix product. Every type steps over 32 bytes of the contracted axis, with the same registers.
 #pragma once
 
-#include <cuda_bf16.h>
-#include <cuda_fp16.h>
-
 #include <cute/arch/copy_sm75.hpp>
 #include <cute/arch/mma_sm80.hpp>
 
 #include "cuda/shared_memory.cuh"
+#include "cuda/vector.cuh"
 
 namespace ttfuse::cuda {
-
-template <class T>
-__device__ uint32_t pack_pair(float low, float high) {
-  if constexpr (std::is_same_v<T, __half>) {
-    const __half2 pair = __floats2half2_rn(low, high);
-    return reinterpret_cast<const uint32_t&>(pair);
-  } else {
-    const __nv_bfloat162 pair = __floats2bfloat162_rn(low, high);
-    return reinterpret_cast<const uint32_t&>(pair);
-  }
-}
 
 /// Reads four bricks. Lane l gives the address of row l % 8 of brick l / 8.
 template <bool kTranspose = false>
@@ -61,17 +48,12 @@ __device__ void warp_mma(float* d, uint4 a, uint32_t b0, uint32_t b1) {
   }
 }
 
-/// The same for 16 columns: (b.x, b.y) give d[0..3], and (b.z, b.w) give d[4..7].
+/// The same over 64 bytes, from 16 adjacent bytes a lane of rows `top` and `bottom` of a and of one row of b. Those are
+/// not where mma.sync expects them along the contracted axis, but both operands are shuffled alike, so the sum is right.
 template <class T>
-__device__ void warp_mma_pair(float* d, uint4 a, uint4 b) {
-  warp_mma<T>(d, a, b.x, b.y);
-  warp_mma<T>(d + 4, a, b.z, b.w);
-}
-
-template <class Sums>
-__device__ void clear(Sums& sums) {
-#pragma unroll
-  for (int i = 0; i < sizeof(Sums) / sizeof(float); ++i) reinterpret_cast<float*>(&sums)[i] = 0;
+__device__ void warp_mma_64_bytes(float* d, uint4 top, uint4 bottom, uint4 b) {
+  warp_mma<T>(d, {top.x, bottom.x, top.y, bottom.y}, b.x, b.y);
+  warp_mma<T>(d, {top.z, bottom.z, top.w, bottom.w}, b.z, b.w);
 }
 
 }  // namespace ttfuse::cuda

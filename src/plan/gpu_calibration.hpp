@@ -8,7 +8,7 @@ struct GpuCalibration {
   double l2_bytes_per_cycle = 3600;  ///< From L2 into all of them.
   double unaligned_penalty = 1.5;    ///< On moving x, for each halving of its alignment.
 
-  double kron_launch_us = 2.6;
+  double kron_launch_us = 2.1;
   double kron_cluster_us = 0.4;
   double kron_warp_us = 0.01;
   double kron_step_gap = 200;  ///< Between a warpgroup's products, which the others can fill.
@@ -25,21 +25,27 @@ struct GpuCalibration {
   double kron_exposed = 0.3;  ///< The share of one group's loads and stores that the others fail to hide.
   double kron_memory_scale = 1.05;
   double kron_mma_sync_scale = 1.3;
+  double kron_float_scale = 7;
 
-  double decode_launch_us = 1.9;
-  double decode_cluster_us = 0.3;
+  double decode_launch_us = 1.4;
+  double decode_cluster_us = 0.25;
   double decode_block_us = 0.001;
-  double decode_warp_us = 0.01;
-  double decode_round = 700;
-  double decode_piece = 50;
-  double decode_x_piece = 40;
-  double decode_brick_load = 4;
+  double decode_l2_scale = 0.9;
+  double decode_l1_byte = 0.008;
+  double decode_x_weight = 1.5;
   double decode_mma = 1.6;
-  double decode_step_latency = 30;
-  double decode_unit_latency = 150;
-  double decode_store = 0.15;
-  double decode_store_latency = 60;
   double decode_float_scale = 5;
+  double decode_mma_exposed = 0.5;
+  double decode_warp = 10;
+  double decode_reduce = 0.06;
+  double decode_round = 350;
+  double decode_unit_latency = 3;
+  double decode_load_latency = 0.01;
+  double decode_store = 150;
+  double decode_send = 250;
+  double decode_wide_sum = 0.3;
+  double decode_crowd = 0.9;
+  double decode_wave = 1000;
 
   double lowrank_launch_us = 2.2;
   double lowrank_batch = 600;

@@ -3,6 +3,7 @@
 
 #include <bit>
 #include <cmath>
+#include <utility>
 
 #include "plan/cost_model.hpp"
 #include "plan/gpu_calibration.hpp"
@@ -11,6 +12,11 @@
 
 namespace ttfuse {
 
+constexpr double real(int64_t count) { return static_cast<double>(count); }
+
+/// CUDA's limit on a grid's y and z.
+inline constexpr int64_t kMaxGridSide = 65535;
+
 /// One cut of one problem on one GPU.
 struct GpuCase {
   const GpuTraits& gpu;
@@ -18,7 +24,8 @@ struct GpuCase {
   const Problem& problem;
   const Factoring& factors;
 
-  [[nodiscard]] int64_t element_bytes() const { return static_cast<int64_t>(size_of(problem.dtype)); }
+  [[nodiscard]] int element_bytes() const { return static_cast<int>(size_of(problem.dtype)); }
+  [[nodiscard]] bool uses_wgmma() const { return gpu.has_wgmma && problem.dtype != DType::f32; }
   [[nodiscard]] double us(double cycles) const { return cycles / gpu.clock_mhz; }
   [[nodiscard]] bool fits(int64_t smem_bytes) const { return smem_bytes <= static_cast<int64_t>(gpu.smem_bytes); }
 

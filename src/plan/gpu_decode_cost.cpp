@@ -5,116 +5,103 @@
 namespace ttfuse {
 namespace {
 
-/// The operands as the kernel holds them.
-struct Held {
-  int64_t padded_k, padded_j, element_bytes;
-  int64_t extra_smem = 0;
-  double merge_cycles = 0;  ///< For all of a block's factors.
-};
+/// The fewest of at most `most` workers that finish `jobs` as early as `most` would.
+int workers_for(int64_t jobs, int64_t most) { return static_cast<int>(ceil_div(jobs, ceil_div(jobs, most))); }
 
-int64_t smem_bytes(const GpuCase& c, const Held& held, const Tiling& t) {
-  return DecodeSmem(held.padded_k, c.factors.first, held.element_bytes, t).extra + held.extra_smem;
+/// Tensor-core cycles for a warp's unit of two terms.
+double unit_cycles(const GpuCase& c, const Tiling& t, int element_bytes) {
+  const double products = t.tokens * t.j * (t.k + t.n) * element_bytes / 256.0;
+  return products * c.fit.decode_mma * (element_bytes == 4 ? c.fit.decode_float_scale : 1) * kH100MmaSyncRate / c.gpu.mma_sync_rate;
 }
 
-/// Sets the slab and the stages: all of j and all the terms, or as few rounds as shared memory allows.
-bool fit_rounds(const GpuCase& c, const Held& held, Tiling& t) {
-  const int64_t terms = ceil_div(c.factors.terms, t.split);
-  for (int64_t chunks = std::min<int64_t>(held.padded_j / t.j, 256); chunks > 0; chunks /= 2) {
-    t.slab = static_cast<int>(chunks * t.j);
-    t.stages = 0;
-    const int64_t room = (static_cast<int64_t>(c.gpu.smem_bytes) - smem_bytes(c, held, t)) /
-                         (held.element_bytes * (t.m * held.padded_k + int64_t{t.n} * t.slab));
-    if (room >= std::min<int64_t>(terms, chunks > 1 ? 4 : 1)) {
-      t.stages = static_cast<int>(ceil_div(terms, ceil_div(terms, room)));
-      return true;
-    }
-  }
-  return false;
-}
-
-double predicted_us(const GpuCase& c, const Held& held, const Tiling& t, int64_t patches) {
+double decode_us(const GpuCase& c, const Tiling& t, int64_t blocks, int most_warps) {
   const GpuCalibration& fit = c.fit;
-  const auto real = [](int64_t value) { return static_cast<double>(value); };
-  const int64_t blocks = patches * t.lanes * t.split;
+  const Factoring& f = c.factors;
   const int64_t sms = c.gpu.sms_in_clusters.at(t.split);
-  const int64_t terms = ceil_div(c.factors.terms, t.split);
-  const int64_t slabs = ceil_div(held.padded_j, t.slab);
-  const double rounds = real(slabs * ceil_div(terms, t.stages));
-  const double passes = real(ceil_div(ceil_div(c.problem.tokens, t.tokens), t.lanes));
-  const double factor_loads = rounds > 1 ? passes : 1;
+  const int64_t pairs = ceil_div(ceil_div(f.terms, 2), t.split);
+  const int64_t k_chunks = ceil_div(f.k, t.k);
+  const int64_t j_chunks = ceil_div(f.j, t.j);
+  const int64_t term_warps = t.warps / (t.k_warps * t.j_warps);
+  const double units = real(pairs * k_chunks * j_chunks);
+  const double rounds = real(ceil_div(pairs, term_warps) * ceil_div(k_chunks, t.k_warps) * ceil_div(j_chunks, t.j_warps));
 
   // What an SM's blocks add up, since they share its units.
-  const double factor_bytes = real(held.element_bytes * terms * (slabs * t.m * held.padded_k + t.n * held.padded_j));
-  const double x_bytes = real(held.element_bytes * t.tokens * held.padded_k * held.padded_j);
-  const double loading = (factor_loads * factor_bytes + passes * x_bytes) / c.l2_share(std::min(blocks, sms));
-  const int64_t units = ceil_div(terms, 2) * (held.padded_j / t.j);
-  const double k_steps = real(held.padded_k * held.element_bytes) / 32;
-  const double second_loads = real(t.j * held.element_bytes * t.n) / 256;
-  const double brick_loads = k_steps * (1 + t.tokens * t.j / 16.0) + second_loads;
-  const double mma = fit.decode_mma * (held.element_bytes == 4 ? fit.decode_float_scale : 1);
-  const double unit =
-      overlapped(brick_loads * fit.decode_brick_load, t.tokens * (k_steps * t.j / 8 + second_loads) * mma);
-  const double storing = fit.decode_store * t.warps * t.tokens * t.n;
-  const double shared = loading + factor_loads * held.merge_cycles + passes * (real(units) * unit + storing);
+  const double size = c.element_bytes();
+  const double distinct_bytes = size * real(2 * pairs * (t.m * f.k + t.n * f.j) + t.tokens * f.k * f.j);
+  const double x_bytes = size * t.tokens * t.j * t.k;
+  const double factor_bytes = size * 2 * (t.m * t.k + t.n * t.j);
+  const double read_bytes = units * factor_bytes + fit.decode_x_weight * c.x_misalignment() * real(term_warps * k_chunks * j_chunks) * x_bytes;
+  const double values = t.tokens * t.m * t.n;
+  const double unit = unit_cycles(c, t, c.element_bytes());
+  const double shared = overlapped(fit.decode_l2_scale * distinct_bytes / c.l2_share(std::min(blocks, sms)), read_bytes * fit.decode_l1_byte) +
+                        units * unit * fit.decode_mma_exposed + t.warps * (fit.decode_warp + values * fit.decode_reduce);
 
   // What a warp waits for, which other blocks can hide.
-  const double issuing = (factor_loads * fit.decode_piece * factor_bytes / 1024 +
-                          passes * fit.decode_x_piece * c.x_misalignment() * x_bytes / 512 / std::sqrt(t.tokens)) /
-                         t.warps;
-  const double chained =
-      real(ceil_div(units, t.warps)) * (fit.decode_unit_latency + k_steps * fit.decode_step_latency + unit);
-  const double drained =
-      fit.decode_store_latency * real(ceil_div(2 * t.tokens * t.n, 32 * t.warps)) * std::sqrt(t.warps);
-  const double waiting = issuing + passes * (chained + drained) + (passes * rounds - 1) * fit.decode_round;
-
+  const double waiting = rounds * (fit.decode_round + fit.decode_unit_latency * unit + fit.decode_load_latency * (x_bytes * c.x_misalignment() + factor_bytes)) +
+                         std::ceil(values / (32.0 * t.warps)) * (t.split > 1 ? fit.decode_send : fit.decode_store) * (1 + (t.warps > 8 ? fit.decode_wide_sum : 0));
   const int64_t crowd = ceil_div(blocks, sms);
-  const int64_t at_once = std::clamp<int64_t>(static_cast<int64_t>(c.gpu.smem_bytes) / smem_bytes(c, held, t), 1,
-                                              kMaxDecodeWarps / t.warps);
-  const double waves = real(ceil_div(crowd, at_once));
-  const double cycles = real(crowd) * shared + waves * waiting + (waves - 1) * fit.decode_round;
-  return fit.decode_launch_us + (t.split > 1 ? fit.decode_cluster_us : 0) + fit.decode_warp_us * t.warps +
-         fit.decode_block_us * real(blocks) + overlapped(c.us(cycles), c.activations_us());
-}
-
-void for_each_tiling(const GpuCase& c, Tactic tactic, Tile tile, const Held& held, const Visitor<Plan>& visit) {
-  const int64_t patches = ceil_div(c.factors.m, kDecodeRows) * ceil_div(c.factors.n, tile.n);
-  const int64_t groups = ceil_div(c.problem.tokens, tile.tokens);
-  for (int split = 1; split <= std::min<int64_t>(kMaxSplit, c.factors.terms); split *= 2) {
-    const int64_t sms = c.gpu.sms_in_clusters.at(split);
-    // A cluster sums one patch a launch.
-    if (split > 1 && patches * groups * split > 2 * sms) return;
-    for (int warps = 4; warps <= kMaxDecodeWarps; warps *= 2) {
-      Tiling t{.tokens = tile.tokens, .m = kDecodeRows, .n = tile.n, .j = tile.j, .warps = warps, .split = split};
-      if (!fit_rounds(c, held, t)) continue;
-      const int64_t smem = smem_bytes(c, held, t);
-      const int64_t at_once = std::min<int64_t>(static_cast<int64_t>(c.gpu.smem_bytes) / smem, kMaxDecodeWarps / warps);
-      t.lanes = static_cast<int>(split > 1 ? groups : std::clamp<int64_t>(sms * at_once / patches, 1, groups));
-      visit(c.plan(tactic, t, predicted_us(c, held, t, patches), smem));
-    }
-  }
+  const double waves = real(ceil_div(crowd, most_warps / t.warps));
+  const double cycles = (1 + fit.decode_crowd * real(crowd - 1)) * shared + waves * waiting + (waves - 1) * fit.decode_wave;
+  return fit.decode_launch_us + (t.split > 1 ? fit.decode_cluster_us : 0) + fit.decode_block_us * real(blocks) +
+         overlapped(c.us(cycles), c.activations_us());
 }
 
 }  // namespace
 
 void for_each_decode_plan(const GpuCase& c, const PackLayout& pack, const Visitor<Plan>& visit) {
+  const Factoring& f = c.factors;
+  const int64_t pairs = ceil_div(f.terms, 2);
   for (const Tile tile : kDecodeTiles) {
-    if (pack.padded_j % tile.j != 0 || tile.tokens / 2 >= c.problem.tokens || tile.n / 2 >= pack.padded_n) continue;
-    for_each_tiling(c, Tactic::decode, tile, {pack.padded_k, pack.padded_j, c.element_bytes()}, visit);
+    Tiling t{.tokens = tile.tokens, .m = kDecodeRows, .n = tile.n, .j = tile.j, .k = tile.k_bytes / c.element_bytes()};
+    const bool is_half_empty = t.tokens / 2 >= c.problem.tokens || t.n / 2 >= pack.padded_n || (tile.k_bytes > 64 && t.k / 2 >= f.k);
+    const int64_t groups = ceil_div(c.problem.tokens, t.tokens);
+    if (pack.padded_j % t.j != 0 || is_half_empty || std::max(groups, ceil_div(f.n, t.n)) > kMaxGridSide) continue;
+    t.lanes = static_cast<int>(groups);
+    const int most_warps = max_decode_warps(tile, c.element_bytes());
+    for (t.split = 1; t.split <= std::min<int64_t>(kMaxSplit, pairs); t.split *= 2) {
+      const int64_t blocks = ceil_div(f.m, t.m) * ceil_div(f.n, t.n) * groups * t.split;
+      if (t.split > 1 && blocks > 2 * int64_t{c.gpu.sms_in_clusters.at(t.split)}) break;
+      t.warps = 0;
+      for (int allowed = 4; allowed <= most_warps; allowed *= 2) {
+        // Each warp must have a unit. Columns go first, as a warp that keeps its columns loads x once.
+        t.j_warps = workers_for(ceil_div(f.j, t.j), allowed);
+        t.k_warps = workers_for(ceil_div(f.k, t.k), allowed / t.j_warps);
+        const int warps = t.j_warps * t.k_warps * workers_for(pairs / t.split, allowed / (t.j_warps * t.k_warps));
+        if (std::exchange(t.warps, warps) == warps || !c.fits(decode_smem_bytes(t))) continue;
+        visit(c.plan(Tactic::decode, t, decode_us(c, t, blocks, most_warps), decode_smem_bytes(t)));
+      }
+    }
   }
 }
 
 void for_each_chain_plan(const GpuCase& c, const Visitor<Plan>& visit) {
-  const Tile tile = kChainTiles[0];
   const Factoring& f = c.factors;
   const MergeSmem merge(std::min(c.problem.shape.full_rank(), c.problem.rank), std::ssize(c.problem.shape.cores()));
-  const double work = static_cast<double>(kDecodeRows * f.k) * c.merge_work(f.first) +
-                      static_cast<double>(tile.n * f.j) * c.merge_work(opposite(f.first));
-  const Held rounded{round_up(f.k, 16), round_up(f.j, 16), sizeof(float), merge.total};
-  const auto batches =
-      static_cast<double>(ceil_div(kDecodeRows * rounded.padded_k + tile.n * rounded.padded_j, merge.entries));
-  Held held = rounded;
-  held.merge_cycles = work / c.fit.merge_rate + batches * c.fit.merge_step_us * c.gpu.clock_mhz;
-  for_each_tiling(c, Tactic::chain, tile, held, visit);
+  Tiling t{.tokens = kChainTile.tokens, .m = kDecodeRows, .n = kChainTile.n, .j = kChainTile.j, .warps = kChainWarps};
+  // Merging a term costs nearly as much as merging all of them, so the slabs shrink before the terms are divided.
+  int64_t room = 0;
+  for (int64_t most = 32; most >= 1 && room < f.terms; most /= 2) {
+    t.k = 16 * workers_for(ceil_div(f.k, 16), 2 * most);
+    t.slab = 16 * workers_for(ceil_div(f.j, 16), most);
+    room = (static_cast<int64_t>(c.gpu.smem_bytes) - ChainSmem(merge, t).total) / (int64_t{4} * (t.m * t.k + t.n * t.slab));
+  }
+  if (room < 1) return;
+  t.stages = workers_for(f.terms, room);
+  const int64_t patches = ceil_div(f.m, t.m) * ceil_div(f.n, t.n);
+  const int64_t groups = ceil_div(c.problem.tokens, t.tokens);
+  t.lanes = static_cast<int>(std::clamp<int64_t>(c.gpu.sm_count / patches, 1, groups));
+
+  const auto merge_cycles = [&](int entries, Side side) {
+    return entries * c.merge_work(side) / c.fit.merge_rate + real(ceil_div(entries, merge.entries)) * c.fit.merge_step_us * c.gpu.clock_mhz;
+  };
+  const int64_t k_slabs = ceil_div(f.k, t.k);
+  const int64_t outer_rounds = ceil_div(f.terms, t.stages) * ceil_div(f.j, t.slab);
+  const double merging = real(outer_rounds) * (real(k_slabs) * merge_cycles(t.m * t.k, f.first) + merge_cycles(t.n * t.slab, opposite(f.first)));
+  const double units = real(ceil_div(f.terms, 2) * ceil_div(f.k, 16) * ceil_div(f.j, t.j));
+  const double contracting = units * unit_cycles(c, {.tokens = t.tokens, .n = t.n, .j = t.j, .k = 16}, 4) + c.fit.decode_wave;
+  const double passes = real(ceil_div(groups, t.lanes));
+  const double cycles = (outer_rounds * k_slabs > 1 ? passes : 1) * merging + passes * contracting;
+  visit(c.plan(Tactic::chain, t, c.fit.merge_launch_us + c.us(cycles * real(ceil_div(patches, c.gpu.sm_count))), ChainSmem(merge, t).total));
 }
 
 }  // namespace ttfuse

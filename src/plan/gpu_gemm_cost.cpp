@@ -32,7 +32,7 @@ double lowrank_us(const GpuCase& c, const Tiling& t) {
       c.fit.lowrank_batch * c.misalignment(f.k) * static_cast<double>(panels * ceil_div(f.k, 4 * depth * t.warps)) +
       c.fit.lowrank_step * static_cast<double>(ceil_div(t.n, kPanel * t.warps) * ceil_div(f.terms, depth));
   const int64_t crowd = ceil_div(blocks, c.gpu.sm_count);
-  const int64_t waves = ceil_div(crowd, t.tokens == 16 ? 2 : 1);
+  const int64_t waves = crowd;
   const double cycles = static_cast<double>(crowd) * traffic + static_cast<double>(waves) * waiting;
   return c.fit.lowrank_launch_us + overlapped(c.us(cycles), c.fit.lowrank_memory_scale * c.activations_us());
 }

@@ -9,7 +9,10 @@ namespace {
 double step_cycles(const GpuCase& c, const PackLayout& pack, const Tiling& t) {
   const double width = t.tokens * t.j;
   const double k = static_cast<double>(pack.padded_k);
-  if (!c.gpu.has_wgmma) return c.fit.kron_mma_sync_scale * kKronRows * width * (k + t.n) / c.gpu.mma_sync_rate;
+  if (!c.uses_wgmma()) {
+    const double scale = c.problem.dtype == DType::f32 ? c.fit.kron_float_scale : c.fit.kron_mma_sync_scale;
+    return scale * kKronRows * width * (k + t.n) / c.gpu.mma_sync_rate;
+  }
   // A wgmma takes half a cycle a column, unless reading its operands from shared memory takes longer.
   const double first = std::max(width / 2, c.fit.kron_narrow_first * (16 + width / 4));
   const double second = std::max(t.n / 2.0, c.fit.kron_least_second);
@@ -30,7 +33,7 @@ double predicted_us(const GpuCase& c, const PackLayout& pack, const Tiling& t, c
   const double step = step_cycles(c, pack, t);
   const double ring =
       streams ? static_cast<double>(terms) * fit.kron_shallow_ring / ((t.stages - 1) * (t.stages - 1)) : 0;
-  const double y_misalignment = c.misalignment(2 * (c.factors.first == Side::left ? c.factors.n : c.factors.m));
+  const double y_misalignment = c.misalignment(c.factors.first == Side::left ? c.factors.n : c.factors.m);
   const double edges = fit.kron_pass +
                        t.tokens * t.n * (t.split > 1 ? fit.kron_send : fit.kron_store * y_misalignment) +
                        x_bytes * fit.kron_load * c.x_misalignment();
@@ -61,16 +64,16 @@ void offer(const GpuCase& c, const PackLayout& pack, Tiling t, const Visitor<Pla
   const int64_t one_pass_lanes = ceil_div(groups, t.warps / 4);
   const int64_t most_lanes = c.gpu.sms_in_clusters.at(t.split) / (patches * t.split);
   // A cluster sums one patch a launch.
-  if (t.split > 1 && one_pass_lanes > most_lanes) return;
+  if ((t.split > 1 && one_pass_lanes > most_lanes) || patches > kMaxGridSide) return;
   t.lanes = static_cast<int>(std::clamp<int64_t>(most_lanes, 1, one_pass_lanes));
   const int64_t terms = ceil_div(c.factors.terms, t.split);
   for (t.x_buffers = 1; t.x_buffers <= (t.lanes < one_pass_lanes ? 2 : 1); ++t.x_buffers) {
     t.stages = 0;
-    const KronSmem bare(pack, t);
+    const KronSmem bare(pack, c.element_bytes(), t);
     const int64_t room = (static_cast<int64_t>(c.gpu.smem_bytes) - bare.total) / bare.stage_bytes;
     t.stages = static_cast<int>(std::min({room, terms, int64_t{kMaxStages}}));
     if (t.stages < std::min<int64_t>(terms, 2)) return;
-    const KronSmem smem(pack, t);
+    const KronSmem smem(pack, c.element_bytes(), t);
     visit(c.plan(Tactic::kron, t, predicted_us(c, pack, t, smem, patches), smem.total));
   }
 }
@@ -78,10 +81,10 @@ void offer(const GpuCase& c, const PackLayout& pack, Tiling t, const Visitor<Pla
 }  // namespace
 
 void for_each_kron_plan(const GpuCase& c, const PackLayout& pack, const Visitor<Plan>& visit) {
-  for (const Tile tile : c.gpu.has_wgmma ? std::span<const Tile>(kWgmmaTiles) : kMmaSyncTiles) {
+  for (const Tile tile : c.uses_wgmma() ? std::span<const Tile>(kWgmmaTiles) : kMmaSyncTiles) {
     if (pack.padded_j % tile.j != 0) continue;
     const int64_t groups = ceil_div(c.problem.tokens, tile.tokens);
-    for (int warpgroups = 1; warpgroups <= std::min<int64_t>(max_warpgroups(tile), groups); ++warpgroups) {
+    for (int warpgroups = 1; warpgroups <= std::min<int64_t>(max_warpgroups(tile, c.uses_wgmma()), groups); ++warpgroups) {
       for (int split = 1; split <= std::min<int64_t>(kMaxSplit, c.factors.terms); split *= 2) {
         offer(
             c, pack,

@@ -37,6 +37,8 @@ void GpuModel::for_each_pack(const Problem& problem, const Factoring& f, Visitor
     if (std::max(m * k, n * j) > kMaxHalfEntries) return;
     PackLayout pack{format, f, problem.rank, m, k, j, n, 0};
     pack.bytes = pack_header_bytes(problem.dtype, f.terms) + placement_of(pack).elements * size_of(problem.dtype);
+    // Only 16-bit values can be transposed on their way to the tensor cores, and terms have 32-bit offsets.
+    if (format == Format::terms && (pack.bytes > INT32_MAX || (problem.dtype == DType::f32 && f.first == Side::left))) return;
     visit(pack);
   };
   // A tile's j must divide the padded j. Wider tiles are worth some zeros, but not half as much work again.
@@ -56,8 +58,8 @@ void GpuModel::for_each_packed_plan(const Problem& problem, const Factoring& fac
   const GpuCase c{gpu_, fit_, problem, factors};
   if (least_us(c, pack) > problem.ceiling_us) return;
   if (pack.format == Format::terms) {
-    if (problem.dtype != DType::f32) for_each_kron_plan(c, pack, visit);
-    for_each_decode_plan(c, pack, visit);
+    if (factors.first == Side::right) for_each_decode_plan(c, pack, visit);
+    for_each_kron_plan(c, pack, visit);
   } else if (pack.format == Format::lowrank) {
     for_each_lowrank_plan(c, visit);
     if (gpu_.has_library_gemm) visit(two_gemms_plan(c));
@@ -72,7 +74,7 @@ void GpuModel::for_each_unpacked_plan(const Problem& problem, const Factoring& f
       gpu_.has_library_gemm) {
     visit(one_gemm_plan(c));
   }
-  if (problem.ceiling_us > fit_.decode_launch_us + 4 * fit_.merge_step_us) for_each_chain_plan(c, visit);
+  if (factors.first == Side::right) for_each_chain_plan(c, visit);
 }
 
 double GpuModel::pack_us(const Problem& problem, const PackLayout& pack) const {

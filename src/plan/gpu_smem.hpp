@@ -8,38 +8,35 @@ namespace ttfuse {
 
 inline constexpr int kMaxStages = 32;
 
-/// An output patch waits in shared memory as FP32 rows of y. The padding spreads a warp's stores over the banks.
-constexpr int staged_pitch(Side first, int m, int n) { return first == Side::left ? n + 8 : m + 4; }
-constexpr int staged_floats(Side first, int m, int n) {
-  return (first == Side::left ? m : n) * staged_pitch(first, m, n);
-}
-
-/// The partial sums that a cluster's blocks send each other.
-constexpr int64_t inbox_bytes(const Tiling& t) {
-  return t.split > 1 ? int64_t{t.tokens} * t.m * t.n * sizeof(float) : 0;
-}
+/// The bytes of a row of y on its way out. The padding spreads eight rows over all the banks.
+constexpr int staged_pitch(int columns, int element_bytes) { return columns * element_bytes + 16; }
 
 struct KronSmem {
-  static constexpr int kBarrierBytes = 768;
-  int64_t stage_bytes, second_in_stage;  ///< The stages start after the barriers.
-  int64_t groups, group_bytes;           ///< Then each warpgroup has its x buffers, its patch and its inbox.
-  int64_t x_bytes, staged_in_group, inbox_in_group;
-  int64_t total;
+  static constexpr int kHeaderBytes = 128;       ///< The inboxes' barriers. The stages follow.
+  static constexpr int kStageHeaderBytes = 128;  ///< A stage's barriers. F follows.
+  int64_t second_in_stage, stage_bytes;
+  int64_t groups;  ///< Then each warpgroup has its x buffers, and its staged patch or, in a cluster, its inbox.
+  int64_t x_bytes, staged_in_group, group_bytes = 0;
+  int64_t total = 0;
 
-  constexpr KronSmem(const PackLayout& pack, const Tiling& t)
-      : stage_bytes(2 * (t.m * pack.padded_k + t.n * pack.padded_j)),
-        second_in_stage(2 * (t.m * pack.padded_k)),
-        groups(kBarrierBytes + t.stages * stage_bytes),
-        group_bytes(0),
-        x_bytes(2 * (t.tokens * pack.padded_k * pack.padded_j)),
-        staged_in_group(t.x_buffers * x_bytes),
-        inbox_in_group(staged_in_group + int64_t{sizeof(float)} * tokens_per_pass({t.tokens, t.j, t.n}) *
-                                             staged_floats(pack.factors.first, t.m, t.n)),
-        total(0) {
-    group_bytes = round_up(inbox_in_group + inbox_bytes(t), kBrickBytes);
+  constexpr KronSmem(const PackLayout& pack, int element_bytes, const Tiling& t)
+      : second_in_stage(kStageHeaderBytes + t.m * pack.padded_k * element_bytes),
+        stage_bytes(second_in_stage + t.n * pack.padded_j * element_bytes),
+        groups(kHeaderBytes + t.stages * stage_bytes),
+        x_bytes(t.tokens * pack.padded_k * pack.padded_j * element_bytes),
+        staged_in_group(t.x_buffers * x_bytes) {
+    const int patch = pack.factors.first == Side::left ? t.m * staged_pitch(t.n, element_bytes) : t.n * staged_pitch(t.m, element_bytes);
+    const int staged = t.split > 1 ? t.tokens * t.m * t.n * 4 : tokens_per_pass({t.tokens, t.j, t.n}) * patch;
+    group_bytes = round_up(staged_in_group + staged, kBrickBytes);
     total = groups + group_bytes * (t.warps / 4);
   }
 };
+
+/// After the inbox's barrier, decode has an FP32 patch for each warp and then, in a cluster, for each block.
+inline constexpr int kDecodeBarrierBytes = 16;
+constexpr int64_t decode_smem_bytes(const Tiling& t) {
+  return kDecodeBarrierBytes + int64_t{4} * t.tokens * t.m * t.n * (t.warps + (t.split > 1 ? t.split : 0));
+}
 
 /// Merging holds two vectors of the widest bond for each entry, and each entry's offset into every core.
 struct MergeSmem {
@@ -52,16 +49,14 @@ struct MergeSmem {
         total(int64_t{4} * entries * (2 * int64_t{pitch} + cores)) {}
 };
 
-struct DecodeSmem {
-  int64_t x, first, second, staged, inbox, extra;  ///< `extra` is the end, where the chain tactic merges.
+/// The space for merging is also where the warps' patches are added up. The merged slabs of F and S follow it.
+struct ChainSmem {
+  int64_t first, second, total;
 
-  constexpr DecodeSmem(int64_t padded_k, Side side, int64_t element_bytes, const Tiling& t)
-      : x(kBrickBytes),
-        first(x + element_bytes * t.tokens * padded_k * t.slab),
-        second(first + element_bytes * t.stages * t.m * padded_k),
-        staged(second + element_bytes * t.stages * t.n * t.slab),
-        inbox(staged + int64_t{sizeof(float)} * t.warps * t.tokens * staged_floats(side, t.m, t.n)),
-        extra(inbox + inbox_bytes(t)) {}
+  constexpr ChainSmem(const MergeSmem& merge, const Tiling& t)
+      : first(round_up(std::max(merge.total, int64_t{4} * t.warps * t.tokens * t.m * t.n), kBrickBytes)),
+        second(first + int64_t{4} * t.stages * t.m * t.k),
+        total(second + int64_t{4} * t.stages * t.n * t.slab) {}
 };
 
 struct LowrankSmem {

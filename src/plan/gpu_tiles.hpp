@@ -9,6 +9,7 @@ namespace ttfuse {
 /// What a thread's registers hold: `tokens` output patches `n` wide, and `j` columns of each one's intermediate.
 struct Tile {
   int tokens, j, n;
+  int k_bytes = 0;  ///< For decode, which also holds that much of each row of x.
 
   bool operator==(const Tile&) const = default;
 };
@@ -17,29 +18,35 @@ inline constexpr int kWarpgroupThreads = 128;
 /// The rows of F that a kron warpgroup and a decode block take.
 inline constexpr int kKronRows = 64;
 inline constexpr int kDecodeRows = 8;
-inline constexpr int kMaxDecodeWarps = 16;
 
-/// tokens x j is the width of the first wgmma, which needs 128 to run at full rate from shared memory. The narrower
-/// tiles are for too few tokens to fill the chip.
+/// tokens x j is the width of the first wgmma. The narrow tiles are for too few tokens to fill the chip.
 inline constexpr std::array kWgmmaTiles{
-    Tile{2, 64, 64}, Tile{2, 64, 112}, Tile{2, 64, 128}, Tile{2, 48, 64}, Tile{4, 32, 48},  Tile{4, 32, 64},
-    Tile{8, 16, 16}, Tile{8, 16, 32},  Tile{1, 64, 32},  Tile{1, 64, 64}, Tile{1, 64, 112}, Tile{1, 64, 128},
+    Tile{2, 64, 64}, Tile{2, 64, 112}, Tile{2, 48, 64},  Tile{4, 32, 48}, Tile{2, 32, 64},
+    Tile{8, 16, 16}, Tile{1, 64, 32},  Tile{1, 64, 64},  Tile{1, 64, 112}, Tile{1, 64, 128},
     Tile{1, 96, 64}, Tile{2, 32, 48},  Tile{4, 16, 16},  Tile{4, 16, 48}, Tile{2, 16, 48},  Tile{1, 32, 64},
 };
 inline constexpr std::array kMmaSyncTiles{
-    Tile{2, 64, 64}, Tile{2, 32, 112}, Tile{2, 32, 128}, Tile{1, 64, 64},
-    Tile{4, 32, 48}, Tile{4, 16, 16},  Tile{2, 16, 48},
+    Tile{2, 32, 64}, Tile{1, 64, 64}, Tile{1, 64, 112}, Tile{1, 32, 128}, Tile{2, 32, 48}, Tile{4, 16, 16}, Tile{2, 16, 48},
 };
 inline constexpr std::array kDecodeTiles{
-    Tile{1, 16, 16}, Tile{1, 32, 16}, Tile{1, 32, 32}, Tile{1, 32, 64}, Tile{2, 16, 16},
-    Tile{2, 32, 32}, Tile{2, 32, 64}, Tile{4, 16, 16}, Tile{4, 16, 32},
+    Tile{1, 16, 16, 64},  Tile{1, 16, 16, 128}, Tile{1, 32, 16, 64},  Tile{1, 32, 16, 128}, Tile{1, 32, 32, 128},
+    Tile{2, 16, 16, 64},  Tile{2, 16, 16, 128}, Tile{2, 32, 16, 64},  Tile{2, 16, 32, 128}, Tile{2, 32, 32, 64}, Tile{2, 32, 32, 128},
+    Tile{4, 16, 16, 64},  Tile{4, 16, 16, 128}, Tile{1, 16, 64, 128}, Tile{2, 16, 64, 128}, Tile{1, 16, 16, 256},
 };
-inline constexpr std::array kChainTiles{Tile{4, 16, 16}};
+inline constexpr Tile kChainTile{4, 16, 16, 64};
+inline constexpr int kChainWarps = 16;
 
-/// As many as the register file holds, with 40 registers a thread for addresses and counters.
-constexpr int max_warpgroups(Tile tile) {
-  const int registers = tile.tokens * (tile.n / 2 + tile.j * 3 / 4) + 40;
-  return registers <= 128 ? 4 : registers <= 168 ? 3 : 2;
+/// The warpgroups that multiply: as many as the register file holds beside the one that copies.
+constexpr int max_warpgroups(Tile tile, bool has_wgmma) {
+  const int registers = tile.tokens * (tile.n / 2 + tile.j * 3 / 4);
+  if (!has_wgmma) return 2;
+  return registers <= 80 && tile.tokens < 4 ? 4 : registers <= 112 ? 3 : 2;
+}
+
+constexpr int max_decode_warps(Tile tile, int element_bytes) {
+  const int x = tile.tokens * tile.j * tile.k_bytes / 128;
+  const int factors = tile.k_bytes / 8 + tile.n * tile.j * element_bytes / 64;
+  return x + factors + tile.tokens * (tile.j + tile.n / 2) / 2 <= (element_bytes == 2 ? 100 : 72) ? 16 : 8;
 }
 
 /// The tokens that a kron warpgroup passes through shared memory at once on their way out.

@@ -41,12 +41,12 @@ std::vector<Plan> varied_plans(std::mt19937& random, const Engine& engine, int64
   // Hopeless cuts are as right as the rest, but would take the whole test's time.
   std::erase_if(plans, [&](const Plan& plan) { return plan.predicted_us > std::max(3000.0, 3 * best.predicted_us); });
   std::ranges::shuffle(plans, random);
-  std::set<std::array<int, 6>> kinds;
+  std::set<std::array<int, 7>> kinds;
   std::map<Tactic, size_t> counts;
   std::erase_if(plans, [&](const Plan& plan) {
     const Tiling& t = plan.tiling;
     return !kinds
-                .insert({static_cast<int>(plan.tactic), static_cast<int>(plan.factors.first), t.tokens, t.j, t.n,
+                .insert({static_cast<int>(plan.tactic), static_cast<int>(plan.factors.first), t.tokens, t.j, t.k, t.n,
                          t.split > 1})
                 .second ||
            ++counts[plan.tactic] > most;

@@ -1,4 +1,4 @@
-// The kron kernel's products and copies on every other chip from Ampere on.
+// The kron kernel's products and copies on every other chip from Ampere on, and for FP32 on all of them.
 #pragma once
 
 #include "cuda/barrier.cuh"
@@ -6,57 +6,64 @@
 
 namespace ttfuse::cuda {
 
-/// A warp copies a factor 16 bytes a lane.
-struct WarpCopy {
-  static constexpr int kArrivals = 32;
-
-  __device__ static void fence() {}
-
-  __device__ static void start(uint32_t to, const char* from, uint32_t bytes, Barrier) {
-#pragma unroll 4
-    for (uint32_t at = lane_index() * 16; at < bytes; at += 32 * 16) copy_async<16>(to + at, from + at);
-  }
-
-  __device__ static void announce(uint32_t, Barrier barrier) {
-    asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(barrier.address) : "memory");
-  }
-};
-
 /// Each warp of the group takes 16 of its 64 rows, which leaves the sums where wgmma would.
-template <class T, int kTokens, int kJ, int kN>
+template <class T, int kTokens, int kJ, int kN, bool kIsLeftFirst>
 class MmaSync {
-  using X = XTile<T, kTokens, kJ>;
+  static constexpr int kXStepBytes = XTile<T, kTokens, kJ, kIsLeftFirst>::kStepBytes;
 
  public:
   using Element = T;
-  using Copy = WarpCopy;
   static constexpr Tile kTile{kTokens, kJ, kN};
+  static constexpr bool kLeftFirst = kIsLeftFirst;
+  static constexpr int kMaxGroups = max_warpgroups(kTile, false);
+  static constexpr int kFeederThreads = 32;
+  static constexpr int kCopyArrivals = 32;
 
-  __device__ MmaSync(const Input& input, int padded_j) : input_(input), padded_j_(padded_j) {}
+  __device__ static void give_registers() {}
+  __device__ static void take_registers() {}
+  __device__ static void fence_barriers() {}
+  __device__ static void fence_x() {}
+
+  /// The warp copies 16 bytes a lane.
+  __device__ static void copy_term(Barrier filled, Transfer first, Transfer second) {
+    for (const Transfer& part : {first, second}) {
+#pragma unroll 8
+      for (uint32_t at = lane_index() * 16; at < part.bytes; at += 32 * 16) copy_async<16>(part.to + at, part.from + at);
+    }
+    asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(filled.address) : "memory");
+  }
+  __device__ static void finish_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+
+  __device__ MmaSync(int padded_k, int padded_j) : first_row_bytes_(padded_k * sizeof(T)), second_row_bytes_(padded_j * sizeof(T)) {}
 
   __device__ void first(float (&t)[kTokens * kJ / 2], uint32_t f, uint32_t x) const {
     const int lane = lane_index();
-    const uint32_t row = f + (threadIdx.x / 32 % 4 * 2 + lane / 8 % 2) * input_.padded_k * kBrickRowBytes +
-                         lane / 16 * kBrickBytes + lane % 8 * kBrickRowBytes;
-    X::multiply(input_, t, row, x);
+    f += (threadIdx.x / 32 % 4 * 16 + lane / 8 % 2 * 8) * first_row_bytes_ + lane / 16 * kBrickBytes + lane % 8 * kBrickRowBytes;
+    // FP32 takes x's columns in the order 0 4 1 5 2 6 3 7, which leaves the sums in the order of an operand.
+    const int column = sizeof(T) == 4 ? lane % 8 / 2 + lane % 2 * 4 : lane % 8;
+    x += lane / 8 % 2 * (kXStepBytes / 2) + lane / 16 * kBrickBytes + column * kBrickRowBytes;
+    clear(t);
+#pragma unroll 2
+    for (int step = 0; step < first_row_bytes_ / 32; ++step) {
+      const uint4 a = load_bricks(f + step * 2 * kBrickBytes);
+#pragma unroll
+      for (int pair = 0; pair < kTokens * kJ / 16; ++pair) {
+        multiply_pair(t + 8 * pair, a, load_bricks<kLeftFirst>(x + step * kXStepBytes + 2 * pair * kBrickBytes));
+      }
+    }
   }
 
-  __device__ void second(float (&y)[kTokens][kN / 2], uint32_t (&t)[kTokens * kJ / 4], uint32_t s,
-                         bool accumulate) const {
+  __device__ void second(float (&y)[kTokens][kN / 2], const float (&t)[kTokens * kJ / 2], uint32_t s, bool accumulate) const {
+    constexpr int kStepColumns = 32 / sizeof(T);
     if (!accumulate) clear(y);
-    const int lane = lane_index();
-    const int brick_row_bytes = padded_j_ * kBrickRowBytes;
-    const uint32_t row = s + lane / 16 * brick_row_bytes + lane % 16 * kBrickRowBytes;
+    s += lane_index() / 16 * 8 * second_row_bytes_ + lane_index() % 16 * kBrickRowBytes;
 #pragma unroll
-    for (int step = 0; step < kJ / 16; ++step) {
+    for (int step = 0; step < kJ / kStepColumns; ++step) {
 #pragma unroll
       for (int pair = 0; pair < kN / 16; ++pair) {
-        const uint4 b = load_bricks(row + 2 * pair * brick_row_bytes + 2 * step * kBrickBytes);
+        const uint4 b = load_bricks(s + 16 * pair * second_row_bytes_ + 2 * step * kBrickBytes);
 #pragma unroll
-        for (int g = 0; g < kTokens; ++g) {
-          const uint32_t* a = t + g * kJ / 4 + step * 4;
-          warp_mma_pair<T>(y[g] + 8 * pair, {a[0], a[1], a[2], a[3]}, b);
-        }
+        for (int g = 0; g < kTokens; ++g) multiply_pair(y[g] + 8 * pair, as_operand(t + (g * kJ + step * kStepColumns) / 2), b);
       }
     }
   }
@@ -65,8 +72,26 @@ class MmaSync {
   __device__ static void wait(Arrays&...) {}
 
  private:
-  const Input& input_;
-  int padded_j_;
+  __device__ static uint4 as_operand(const float* v) {
+    if constexpr (sizeof(T) == 2) {
+      return {pack_pair<T>(v[0], v[1]), pack_pair<T>(v[2], v[3]), pack_pair<T>(v[4], v[5]), pack_pair<T>(v[6], v[7])};
+    } else {
+      return {__float_as_uint(v[0]), __float_as_uint(v[2]), __float_as_uint(v[1]), __float_as_uint(v[3])};
+    }
+  }
+
+  __device__ static void multiply_pair(float* d, uint4 a, uint4 b) {
+    warp_mma<T>(d, a, b.x, b.y);
+    warp_mma<T>(d + 4, a, b.z, b.w);
+  }
+
+  template <class Sums>
+  __device__ static void clear(Sums& sums) {
+#pragma unroll
+    for (int i = 0; i < sizeof(Sums) / sizeof(float); ++i) reinterpret_cast<float*>(&sums)[i] = 0;
+  }
+
+  int first_row_bytes_, second_row_bytes_;
 };
 
 }  // namespace ttfuse::cuda

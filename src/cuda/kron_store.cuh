@@ -1,0 +1,159 @@
+// From a kron warpgroup's registers to y.
+#pragma once
+
+#include <cute/arch/copy_sm90.hpp>
+
+#include "cuda/cluster.cuh"
+#include "cuda/epilogue.cuh"
+#include "plan/gpu_smem.hpp"
+
+namespace ttfuse::cuda {
+
+__device__ inline void sync_warpgroup(int group) {
+  asm volatile("bar.sync %0, %1;" ::"r"(group + 1), "n"(kWarpgroupThreads) : "memory");
+}
+
+/// A 64 x kN patch for each of kTokens tokens. Sums 4 i to 4 i + 3 of a thread are rows m and m + 8, and columns
+/// 8 i + n and the next.
+template <class T, int kTokens, int kN, bool kLeftFirst>
+class KronStore {
+  using Sums = float[kTokens][kN / 2];
+  static constexpr int kRows = kLeftFirst ? kKronRows : kN;
+  static constexpr int kColumns = kLeftFirst ? kN : kKronRows;
+  static constexpr int kPitch = staged_pitch(kColumns, sizeof(T));
+  static constexpr int kPassTokens = tokens_per_pass({kTokens, 0, kN});
+  static constexpr int kVector = 16 / sizeof(T);
+  static constexpr int kLanesPerRow = std::bit_ceil<unsigned>(kColumns / kVector);
+  static constexpr int kRowStep = kWarpgroupThreads / kLanesPerRow;
+
+ public:
+  const Output<T>& output;
+  int m_begin, n_begin, group, thread;
+
+  __device__ void prefetch_bias() const {
+    if (output.bias == nullptr || thread >= kRows) return;
+#pragma unroll
+    for (int column = 0; column < kColumns; column += 32) output.prefetch_bias(first_row() + thread, first_column() + column);
+  }
+
+  /// Through shared memory as rows of y, so that the stores are whole lines on either side. `staged` is free.
+  __device__ void store(const Sums& y, float scale, int token, uint32_t staged) const {
+#pragma unroll 1
+    for (int done = 0; done < kTokens; done += kPassTokens) {
+      if (done > 0) sync_warpgroup(group);
+#pragma unroll
+      for (int g = 0; g < kTokens; ++g) {
+        if (g - g % kPassTokens == done) stage(y[g], scale, staged + g % kPassTokens * kRows * kPitch);
+      }
+      sync_warpgroup(group);
+      if (output.alignment == 16 && output.activation == Activation::none) {
+        drain(staged, token + done);
+      } else {
+        drain_with_care(staged, token + done);
+      }
+    }
+  }
+
+  /// Adds up the patches of a cluster's blocks. Every split-th piece of 16 x 8 goes to the same block.
+  __device__ void store_summed(const Sums& y, float scale, int token, const Inbox& inbox, uint32_t received, int split_log2, int part) const {
+    constexpr int kPieceBytes = 32 * sizeof(float4);
+    const int owned = kTokens * kN / 2 >> split_log2;
+    const int warp = thread / 32;
+    received += lane_index() * sizeof(float4);
+#pragma unroll
+    for (int i = 0; i < kTokens * kN / 8; ++i) {
+      const float* sums = &y[0][0] + 4 * i;
+      const int piece = 4 * i + warp;
+      inbox.send(piece & ((1 << split_log2) - 1), received + (part * owned + (piece >> split_log2)) * kPieceBytes,
+                 float4{sums[0], sums[1], sums[2], sums[3]});
+    }
+#pragma unroll 1
+    for (int own = warp; own < owned; own += 4) {
+      const unsigned piece = (own << split_log2) + part;
+      const int m = m_begin + piece % 4 * 16 + lane_index() / 4;
+      const int n = n_begin + piece / 4 % (kN / 8) * 8 + lane_index() % 4 * 2;
+      typename Output<T>::Slot slots[4];
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        slots[i] = output.slot(token + piece / (kN / 2), kLeftFirst ? m + i / 2 * 8 : n + i % 2, kLeftFirst ? n + i % 2 : m + i / 2 * 8);
+      }
+      inbox.barrier.wait(0);
+      const float4 sum = sum_in_shared<float4, 4>(received + own * kPieceBytes, owned * kPieceBytes, 1 << split_log2);
+      output.store(slots, {scale * sum.x, scale * sum.y, scale * sum.z, scale * sum.w});
+    }
+  }
+
+ private:
+  __device__ int first_row() const { return kLeftFirst ? m_begin : n_begin; }
+  __device__ int first_column() const { return kLeftFirst ? n_begin : m_begin; }
+
+  __device__ static uint32_t staged_at(int m, int n) { return kLeftFirst ? m * kPitch + n * sizeof(T) : n * kPitch + m * sizeof(T); }
+
+  __device__ void stage(const float (&y)[kN / 2], float scale, uint32_t staged) const {
+    const int lane = lane_index();
+    const int m = thread / 32 * 16;
+#ifdef CUTE_ARCH_STSM_SM90_ENABLED
+    if constexpr (sizeof(T) == 2) {
+      using Store = std::conditional_t<kLeftFirst, cute::SM90_U32x4_STSM_N, cute::SM90_U16x8_STSM_T>;
+      const uint32_t row = staged + staged_at(m + lane / 8 % 2 * 8, lane / 16 * 8) + lane % 8 * kPitch;
+      const auto pair = [&](int i) { return pack_pair<T>(scale * y[i], scale * y[i + 1]); };
+#pragma unroll
+      for (int n = 0; n < kN; n += 16) {
+        Store::copy(pair(n / 2), pair(n / 2 + 2), pair(n / 2 + 4), pair(n / 2 + 6), shared_at<cute::uint128_t>(row + staged_at(0, n)));
+      }
+      return;
+    }
+#endif
+    const uint32_t own = staged + staged_at(m + lane / 4, lane % 4 * 2);
+#pragma unroll
+    for (int i = 0; i < kN / 2; ++i) shared_at<T>(own + staged_at(i / 2 % 2 * 8, i / 4 * 8 + i % 2)) = T(scale * y[i]);
+  }
+
+  /// The common case. It is unrolled, with all its loads first, as the tensor cores may be waiting for it.
+  __device__ void drain(uint32_t staged, int token) const {
+    constexpr int kSteps = kRows / kRowStep;
+    const int own_row = thread / kLanesPerRow;
+    const int own_column = thread % kLanesPerRow * kVector;
+    if (own_column >= kColumns || first_column() + own_column >= output.columns) return;
+    const int rows_left = output.rows - first_row() - own_row;
+    const uint32_t feature = (first_row() + own_row) * output.columns + first_column() + own_column;
+    const uint32_t step = kRowStep * output.columns;
+#pragma unroll
+    for (int g = 0; g < kPassTokens; ++g) {
+      if (token + g >= output.tokens) return;
+      const int64_t at = int64_t{token + g} * output.features + feature;
+      uint4 values[kSteps];
+#pragma unroll
+      for (int i = 0; i < kSteps; ++i) {
+        values[i] = shared_at<uint4>(staged + (g * kRows + i * kRowStep + own_row) * kPitch + own_column * sizeof(T));
+      }
+      const auto add = [&](const T* from) {
+        uint4 addends[kSteps];
+#pragma unroll
+        for (int i = 0; i < kSteps; ++i) addends[i] = i * kRowStep < rows_left ? *reinterpret_cast<const uint4*>(from + i * step) : uint4{};
+#pragma unroll
+        for (int i = 0; i < kSteps; ++i) values[i] = add_packed<T>(values[i], addends[i]);
+      };
+      if (output.bias != nullptr) add(output.bias + feature);
+      if (output.residual != nullptr) add(output.residual + at);
+#pragma unroll
+      for (int i = 0; i < kSteps; ++i) {
+        if (i * kRowStep < rows_left) *reinterpret_cast<uint4*>(output.y + at + i * step) = values[i];
+      }
+    }
+  }
+
+  /// With an activation, or rows of y that are not aligned.
+  __device__ void drain_with_care(uint32_t staged, int token) const {
+#pragma unroll 1
+    for (unsigned i = thread; i < kPassTokens * kRows * kColumns / 4; i += kWarpgroupThreads) {
+      const unsigned row = i / (kColumns / 4);
+      const unsigned column = i % (kColumns / 4) * 4;
+      const auto values = shared_at<Vector<T, 4>>(staged + row * kPitch + column * sizeof(T));
+      float sums[4] = {values.values[0], values.values[1], values.values[2], values.values[3]};
+      output.template store_run<false>(token + row / kRows, first_row() + row % kRows, first_column() + column, sums);
+    }
+  }
+};
+
+}  // namespace ttfuse::cuda

@@ -1,0 +1,54 @@
+// A few adjacent values, moved and rounded together.
+#pragma once
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+
+#include <cstdint>
+#include <type_traits>
+
+namespace ttfuse::cuda {
+
+template <class T, int kCount>
+struct alignas(kCount * sizeof(T) < 16 ? kCount * sizeof(T) : 16) Vector {
+  T values[kCount];
+};
+
+template <class T>
+__device__ uint32_t pack_pair(float low, float high) {
+  if constexpr (std::is_same_v<T, __half>) {
+    const __half2 pair = __floats2half2_rn(low, high);
+    return reinterpret_cast<const uint32_t&>(pair);
+  } else {
+    const __nv_bfloat162 pair = __floats2bfloat162_rn(low, high);
+    return reinterpret_cast<const uint32_t&>(pair);
+  }
+}
+
+template <class T, int kCount>
+__device__ void store_rounded(T* to, const float (&values)[kCount]) {
+  if constexpr (sizeof(T) == 2 && kCount > 1) {
+    Vector<uint32_t, kCount / 2> pairs;
+#pragma unroll
+    for (int i = 0; i < kCount / 2; ++i) pairs.values[i] = pack_pair<T>(values[2 * i], values[2 * i + 1]);
+    *reinterpret_cast<decltype(pairs)*>(to) = pairs;
+  } else {
+    Vector<T, kCount> rounded;
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) rounded.values[i] = T(values[i]);
+    *reinterpret_cast<decltype(rounded)*>(to) = rounded;
+  }
+}
+
+/// The sums of 16 bytes of T.
+template <class T>
+__device__ uint4 add_packed(uint4 a, uint4 b) {
+  using Word = std::conditional_t<sizeof(T) == 4, float, std::conditional_t<std::is_same_v<T, __half>, __half2, __nv_bfloat162>>;
+  const auto add = [](uint32_t left, uint32_t right) {
+    const Word sum = reinterpret_cast<const Word&>(left) + reinterpret_cast<const Word&>(right);
+    return reinterpret_cast<const uint32_t&>(sum);
+  };
+  return {add(a.x, b.x), add(a.y, b.y), add(a.z, b.z), add(a.w, b.w)};
+}
+
+}  // namespace ttfuse::cuda
