@@ -37,7 +37,8 @@ std::vector<Plan> likely_plans(const CostModel& model, const Case& c, DType dtyp
   std::map<std::array<int, 5>, int> seen;
   std::multimap<double, Plan> ranked;
   for (const Plan& plan : plans) {
-    const int earlier = seen[{static_cast<int>(plan.tactic), plan.tiling.tokens, plan.tiling.j, plan.tiling.n, plan.tiling.k}]++;
+    const int earlier =
+        seen[{static_cast<int>(plan.tactic), plan.tiling.tokens, plan.tiling.j, plan.tiling.n, plan.tiling.k}]++;
     ranked.emplace(plan.predicted_us * (1 + 0.05 * earlier), plan);
   }
   plans.clear();
@@ -132,8 +133,9 @@ void sweep(const std::vector<std::string>& arguments) {
   for (const std::string& path : std::span(arguments).subspan(2)) {
     for (const Case& c : read_cases(path)) {
       std::vector<Plan> plans = likely_plans(cuda::backend(0).cost_model(), c, dtype, std::stoul(arguments.at(1)));
-      std::ranges::stable_sort(plans, {},
-                               [](const Plan& plan) { return std::pair(plan.pack->bytes, plan.factors.first); });
+      std::ranges::stable_sort(plans, {}, [](const Plan& plan) {
+        return std::tuple(plan.pack->bytes, plan.pack->format, plan.factors.first);
+      });
       Bench bench(c, dtype);
       for (const Plan& plan : plans) bench.measure(plan);
       std::cout.flush();

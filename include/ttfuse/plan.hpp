@@ -36,9 +36,10 @@ struct Factoring {
 /// The merged halves of one cut at one rank, arranged for a device's kernels.
 struct PackLayout {
   enum class Format {
-    terms,    ///< A pair of tiled factors for each term.
-    lowrank,  ///< For m = j = 1: one tiled pair, terms x k and n x terms.
-    plain,    ///< Row-major, for library GEMMs.
+    terms,      ///< A pair of tiled factors for each term.
+    fragments,  ///< The same, in the order of the registers that the decode kernel loads them into.
+    lowrank,    ///< For m = j = 1: one tiled pair, terms x k and n x terms.
+    plain,      ///< Row-major, for library GEMMs.
   };
   Format format;
   Factoring factors;
@@ -62,8 +63,8 @@ struct Tiling {
   int warps = 0;      ///< Warps a block.
   int k_warps = 0;    ///< Of those, the factors that share out k and j. The rest share out the terms.
   int j_warps = 0;
-  int split = 0;      ///< Blocks of a cluster that share out the terms.
-  int lanes = 0;      ///< Blocks or threads that share out the tokens.
+  int split = 0;  ///< Blocks of a cluster that share out the terms.
+  int lanes = 0;  ///< Blocks or threads that share out the tokens.
 
   bool operator==(const Tiling&) const = default;
 };

@@ -50,8 +50,9 @@ class ChainBlock {
       __syncthreads();
       Unit::stage(shared_base() + threadIdx.x / 32 * kValues * sizeof(float), y);
       __syncthreads();
-      p_.output.store(slot_in_patch<kN>(p_.output, threadIdx.x, token, m_begin_, n_begin_),
-                      sum_in_shared<float, 8>(shared_base() + threadIdx.x * sizeof(float), kValues * sizeof(float), kChainWarps));
+      p_.output.store(
+          slot_in_patch<kN>(p_.output, threadIdx.x, token, m_begin_, n_begin_),
+          sum_in_shared<float, 8>(shared_base() + threadIdx.x * sizeof(float), kValues * sizeof(float), kChainWarps));
     }
   }
 
@@ -66,17 +67,23 @@ class ChainBlock {
       const Entry corner = half == 0 ? Entry{m_begin_, round.k_begin} : Entry{n_begin_, round.j_begin};
       const int rows = half == 0 ? kDecodeRows : kN;
       const int columns = half == 0 ? p_.k_slab : p_.j_slab;
-      const HalfPlacement bricks{.term_stride = rows * columns, .row_stride = columns};
+      const HalfPlacement place{
+          .order = half == 0 ? HalfPlacement::Order::first_fragments : HalfPlacement::Order::second_fragments,
+          .term_stride = rows * columns,
+          .padded_columns = columns};
       auto* factors = reinterpret_cast<float*>(half == 0 ? first() : second());
       const MergeSmem& merged = p_.merger.smem();
 #pragma unroll 1
       for (int done = 0; done < rows * columns; done += merged.entries) {
         const int count = min(merged.entries, rows * columns - done);
-        const auto entry_at = [&](int e) { return Entry{corner.row + (done + e) / columns, corner.column + (done + e) % columns}; };
+        const auto entry_at = [&](int e) {
+          return Entry{corner.row + (done + e) / columns, corner.column + (done + e) % columns};
+        };
         const float* values = p_.merger.merge(half, count, entry_at, round.term_begin, round.terms, shared_base());
         for (int i = threadIdx.x; i < count * round.terms; i += blockDim.x) {
           const int e = i % count;
-          factors[bricks.offset<sizeof(float)>((done + e) / columns, (done + e) % columns, i / count)] = values[e * merged.pitch + i / count];
+          factors[place.offset<sizeof(float)>((done + e) / columns, (done + e) % columns, i / count)] =
+              values[e * merged.pitch + i / count];
         }
       }
     }
@@ -85,8 +92,12 @@ class ChainBlock {
 
   __device__ void contract(const Round& round, int token, typename Unit::Sums& y) const {
     constexpr uint32_t kSize = sizeof(float);
-    const PatchFactors factors{first(), second(), kDecodeRows * p_.k_slab * kSize, kN * p_.j_slab * kSize,
-                               kBrickRows * p_.j_slab * kSize, p_.k_slab, kN};
+    const PatchFactors factors{first() + lane_index() * 16,
+                               second() + lane_index() * 16,
+                               2 * kDecodeRows * p_.k_slab * kSize,
+                               2 * kN * p_.j_slab * kSize,
+                               0,
+                               kN};
     const int k_chunks = p_.k_slab / Unit::kK;
 #pragma unroll 1
     for (int chunk = threadIdx.x / 32; chunk < k_chunks * (p_.j_slab / kJ); chunk += kChainWarps) {
@@ -96,7 +107,7 @@ class ChainBlock {
       unit.template load_x<T, false>(p_.input, token, round.j_begin + j, round.k_begin + k);
 #pragma unroll 1
       for (int term = 0; term < round.terms; term += 2) {
-        unit.load_factors(factors, term, term + 1 < round.terms, j, k);
+        unit.load_factors(factors, term / 2, j, k, Unit::kK);
         unit.accumulate(y, term + 1 < round.terms);
       }
     }
@@ -118,9 +129,18 @@ void launch_chain(const Job& job) {
   const Tiling& tiling = job.plan.tiling;
   with_element(job.operands.dtype, [&]<class T>(T) {
     const Merger<T> merger(job.operands, job.plan.rank, f);
-    const ChainParams<T> params{Input(job), Output<T>(job), ChainSmem(merger.smem(), tiling), static_cast<int>(f.terms),
-                                ceil_div<int>(f.m, kDecodeRows), tiling.lanes, tiling.k, tiling.slab, tiling.stages, merger};
-    const Grid grid{dim3(params.m_patches * ceil_div(f.n, tiling.n), tiling.lanes), kChainWarps * 32, job.plan.smem_bytes};
+    const ChainParams<T> params{Input(job),
+                                Output<T>(job),
+                                ChainSmem(merger.smem(), tiling),
+                                static_cast<int>(f.terms),
+                                ceil_div<int>(f.m, kDecodeRows),
+                                tiling.lanes,
+                                tiling.k,
+                                tiling.slab,
+                                tiling.stages,
+                                merger};
+    const Grid grid{dim3(params.m_patches * ceil_div(f.n, tiling.n), tiling.lanes), kChainWarps * 32,
+                    job.plan.smem_bytes};
     launch<chain_kernel<T>>(grid, job.call.stream, params);
   });
 }

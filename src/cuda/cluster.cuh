@@ -24,13 +24,16 @@ struct Inbox {
 
   /// Writes to `address` in block `to`.
   __device__ void send(int to, uint32_t address, float value) const {
-    asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.f32 [%0], %2, [%1];" ::"r"(in_block(address, to)),
-                 "r"(in_block(barrier.address, to)), "f"(value));
+    asm volatile(
+        "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.f32 [%0], %2, [%1];" ::"r"(in_block(address, to)),
+        "r"(in_block(barrier.address, to)), "f"(value));
   }
 
   __device__ void send(int to, uint32_t address, float4 value) const {
-    asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%2, %3, %4, %5}, [%1];" ::"r"(in_block(address, to)),
-                 "r"(in_block(barrier.address, to)), "f"(value.x), "f"(value.y), "f"(value.z), "f"(value.w));
+    asm volatile(
+        "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%2, %3, %4, %5}, [%1];" ::"r"(
+            in_block(address, to)),
+        "r"(in_block(barrier.address, to)), "f"(value.x), "f"(value.y), "f"(value.z), "f"(value.w));
   }
 
  private:

@@ -1,7 +1,6 @@
 // The decode kernel on a pack. The block's x, y and z axes share out k, j and the terms, and a cluster's blocks share
 // out the terms further.
 #include "cuda/decode.cuh"
-
 #include "plan/gpu_smem.hpp"
 
 namespace ttfuse::cuda {
@@ -10,11 +9,11 @@ namespace {
 /// Each 64 bytes of these costs a miss in the constant cache, so they are small and in the order of use.
 template <class T>
 struct DecodeParams {
-  Input input;
   const char* factors;
-  uint32_t term_bytes, second_in_term;
-  int padded_k, padded_j, padded_n;
-  int terms, split_log2;
+  uint32_t pair_bytes, second_in_pair, first_row_bytes, second_row_bytes;
+  int split_log2, padded_n;
+  Input input;
+  int terms;
   uint8_t k_warps, j_warps, term_warps, warps;
   Output<T> output;
   uint32_t prefetch_bytes;
@@ -40,16 +39,19 @@ class DecodeBlock {
         thread_(warp_ * 32 + lane_index()) {}
 
   __device__ void run() const {
-    constexpr uint32_t kSize = sizeof(T);
-    const PatchFactors factors{p_.factors + m_begin_ * p_.padded_k * kSize,
-                               p_.factors + (p_.second_in_term + n_begin_ * p_.padded_j * kSize),
-                               p_.term_bytes, p_.term_bytes, kBrickRows * p_.padded_j * kSize, p_.padded_k, p_.padded_n - n_begin_};
-    const int first_term = 2 * ((threadIdx.z << p_.split_log2) + part_);
-    int term = first_term;
+    const uint32_t own = lane_index() * 16;
+    const PatchFactors factors{p_.factors + ((blockIdx.x >> p_.split_log2) * p_.first_row_bytes + own),
+                               p_.factors + (p_.second_in_pair + blockIdx.y * (kN / 16) * p_.second_row_bytes + own),
+                               p_.pair_bytes,
+                               p_.pair_bytes,
+                               p_.second_row_bytes,
+                               p_.padded_n - n_begin_};
+    const int first_pair = (threadIdx.z << p_.split_log2) + part_;
+    int pair = first_pair;
     int j = threadIdx.y * kJ;
     int k = threadIdx.x / 32 * Unit::kK;
     Unit unit;
-    unit.load_factors(factors, term, term + 1 < p_.terms, j, k);
+    unit.load_factors(factors, pair, j, k, p_.input.k - k);
     unit.template load_x<T, kAligned>(p_.input, token_, j, k);
 
     // All this is hidden behind those loads.
@@ -62,10 +64,10 @@ class DecodeBlock {
     typename Unit::Sums y = {};
 #pragma unroll 1
     for (;;) {
-      unit.accumulate(y, term + 1 < p_.terms);
-      term += 2 * p_.term_warps << p_.split_log2;
-      if (term >= p_.terms) {
-        term = first_term;
+      unit.accumulate(y, 2 * pair + 1 < p_.terms);
+      pair += p_.term_warps << p_.split_log2;
+      if (2 * pair >= p_.terms) {
+        pair = first_pair;
         k += p_.k_warps * Unit::kK;
         if (k >= p_.input.k) {
           k = threadIdx.x / 32 * Unit::kK;
@@ -74,7 +76,7 @@ class DecodeBlock {
         }
         unit.template load_x<T, kAligned>(p_.input, token_, j, k);
       }
-      unit.load_factors(factors, term, term + 1 < p_.terms, j, k);
+      unit.load_factors(factors, pair, j, k, p_.input.k - k);
     }
 
     const uint32_t staged = shared_base() + kDecodeBarrierBytes;
@@ -106,7 +108,8 @@ class DecodeBlock {
     if (at < p_.prefetch_bytes) prefetch(p_.factors + at);
   }
 
-  __device__ void store(uint32_t patches, int count, bool owned_only, typename Output<T>::Slot slot, float scale) const {
+  __device__ void store(uint32_t patches, int count, bool owned_only, typename Output<T>::Slot slot,
+                        float scale) const {
 #pragma unroll 1
     for (int i = thread_; i < kValues;) {
       if (!owned_only || owner_of(i) == part_) {
@@ -122,7 +125,8 @@ class DecodeBlock {
 };
 
 template <class Block>
-__global__ __launch_bounds__(Block::kMaxThreads, 1) void decode_kernel(const __grid_constant__ DecodeParams<typename Block::Element> params) {
+__global__ __launch_bounds__(Block::kMaxThreads, 1) void decode_kernel(
+    const __grid_constant__ DecodeParams<typename Block::Element> params) {
   Block(params).run();
 }
 
@@ -136,16 +140,17 @@ void launch_decode<DType::TTFUSE_DTYPE>(const Job& job) {
   const auto [first, second, elements] = placement_of(job.layout());
   const int term_warps = tiling.warps / (tiling.k_warps * tiling.j_warps);
   const auto term_bytes = static_cast<uint32_t>(second.term_stride * sizeof(T));
-  const bool has_later_units = 2 * term_warps * tiling.split < f.terms || tiling.k_warps * tiling.k < f.k || tiling.j_warps * tiling.j < f.j;
-  const DecodeParams<T> params{.input = Input(job),
-                               .factors = reinterpret_cast<const char*>(job.factors()),
-                               .term_bytes = term_bytes,
-                               .second_in_term = static_cast<uint32_t>(second.base * sizeof(T)),
-                               .padded_k = first.padded_columns,
-                               .padded_j = second.padded_columns,
-                               .padded_n = second.padded_rows,
-                               .terms = static_cast<int>(f.terms),
+  const bool has_later_units =
+      2 * term_warps * tiling.split < f.terms || tiling.k_warps * tiling.k < f.k || tiling.j_warps * tiling.j < f.j;
+  const DecodeParams<T> params{.factors = reinterpret_cast<const char*>(job.factors()),
+                               .pair_bytes = 2 * term_bytes,
+                               .second_in_pair = static_cast<uint32_t>(second.base * sizeof(T)),
+                               .first_row_bytes = static_cast<uint32_t>(16 * first.padded_columns * sizeof(T)),
+                               .second_row_bytes = static_cast<uint32_t>(32 * second.padded_columns * sizeof(T)),
                                .split_log2 = std::countr_zero<unsigned>(tiling.split),
+                               .padded_n = second.padded_rows,
+                               .input = Input(job),
+                               .terms = static_cast<int>(f.terms),
                                .k_warps = static_cast<uint8_t>(tiling.k_warps),
                                .j_warps = static_cast<uint8_t>(tiling.j_warps),
                                .term_warps = static_cast<uint8_t>(term_warps),
@@ -157,9 +162,11 @@ void launch_decode<DType::TTFUSE_DTYPE>(const Job& job) {
   with_tile<kDecodeTiles>({tiling.tokens, tiling.j, tiling.n, tiling.k * int{sizeof(T)}}, [&](auto index) {
     constexpr Tile kTile = kDecodeTiles[decltype(index)::value];
     if (params.input.alignment == 16) {
-      launch<decode_kernel<DecodeBlock<T, kTile.tokens, kTile.j, kTile.n, kTile.k_bytes, true>>>(grid, job.call.stream, params);
+      launch<decode_kernel<DecodeBlock<T, kTile.tokens, kTile.j, kTile.n, kTile.k_bytes, true>>>(grid, job.call.stream,
+                                                                                                 params);
     } else {
-      launch<decode_kernel<DecodeBlock<T, kTile.tokens, kTile.j, kTile.n, kTile.k_bytes, false>>>(grid, job.call.stream, params);
+      launch<decode_kernel<DecodeBlock<T, kTile.tokens, kTile.j, kTile.n, kTile.k_bytes, false>>>(grid, job.call.stream,
+                                                                                                  params);
     }
   });
 }

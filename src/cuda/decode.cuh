@@ -11,14 +11,13 @@
 
 namespace ttfuse::cuda {
 
-/// One patch's rows of the factors, as bricks.
+/// One patch's rows of the factors, as fragments, from this lane's first bytes on.
 struct PatchFactors {
   const char* first;
   const char* second;
-  uint32_t first_term_bytes, second_term_bytes;
-  uint32_t second_row_bytes;  ///< From one row of bricks to the next.
-  int padded_k;
-  int second_rows;  ///< From the patch's first row to the end of S.
+  uint32_t first_pair_bytes, second_pair_bytes;
+  uint32_t second_row_bytes;  ///< From one row of fragments to the next.
+  int second_rows;            ///< From the patch's first row to the end of S.
 };
 
 /// What a warp holds at once: two terms, as the 16 rows of the first product, for kJ columns and kKBytes of depth.
@@ -27,8 +26,8 @@ template <class Math, int kTokens, int kJ, int kN, int kKBytes>
 class DecodeUnit {
   static constexpr int kLaneValues = 16 / sizeof(Math);
   static constexpr int kSteps = kKBytes / 64;
-  /// A lane holds a quarter of the columns, side by side.
-  static constexpr int kSecondWords = kJ / 4 * sizeof(Math) / 4;
+  /// The fragments of S for 16 rows and 16 columns of one term.
+  static constexpr int kParts = sizeof(Math) / 2;
 
  public:
   static constexpr int kK = kKBytes / sizeof(Math);
@@ -44,41 +43,31 @@ class DecodeUnit {
     if constexpr (!kAligned) load_x_in_pieces<T, 1>(input, token, j, k);
   }
 
-  __device__ void load_factors(const PatchFactors& factors, int term, bool has_partner, int j, int k) {
-    const int lane = lane_index();
-    const int own_k = k + lane % 4 * kLaneValues;
-    const uint32_t first = own_k * kBrickRows * sizeof(Math) + lane / 4 * kBrickRowBytes;
-    const uint32_t own_j_bytes = (j + lane % 4 * kJ / 4) * sizeof(Math);
-    const uint32_t second = own_j_bytes / 16 * kBrickBytes + own_j_bytes % 16 + lane / 4 * kBrickRowBytes;
+  /// `depth_left` is from `k` to the end of F's rows.
+  __device__ void load_factors(const PatchFactors& factors, uint32_t pair, uint32_t j, uint32_t k, int depth_left) {
+    const auto* f = reinterpret_cast<const uint4*>(factors.first +
+                                                   (pair * factors.first_pair_bytes + k * 16 * uint32_t{sizeof(Math)}));
 #pragma unroll
-    for (int h = 0; h < 2; ++h) {
-      const uint32_t own_term = term + (h == 1 && has_partner);
-      const char* f = factors.first + (own_term * factors.first_term_bytes + first);
+    for (int i = 0; i < 2 * kSteps; ++i) f_[i] = i < 2 || i / 2 * 4 * kLaneValues < depth_left ? f[32 * i] : uint4{};
 #pragma unroll
-      for (int step = 0; step < kSteps; ++step) {
-        const bool is_inside = own_k + step * 4 * kLaneValues < factors.padded_k;
-        f_[h][step] = is_inside ? *reinterpret_cast<const uint4*>(f + step * 4 * kBrickBytes) : uint4{};
-      }
+    for (int tile = 0; tile < kN / 16; ++tile) {
+      const uint32_t own_tile = 16 * tile < factors.second_rows ? tile : 0;
+      const auto* s = reinterpret_cast<const uint4*>(
+          factors.second +
+          (pair * factors.second_pair_bytes + own_tile * factors.second_row_bytes + j * 32 * uint32_t{sizeof(Math)}));
 #pragma unroll
-      for (int row = 0; row < kN / 8; ++row) {
-        const uint32_t own_row = row < 2 || row * 8 < factors.second_rows ? row : 0;
-        const char* s = factors.second + (own_term * factors.second_term_bytes + own_row * factors.second_row_bytes + second);
-        using Piece = Vector<uint32_t, std::min(kSecondWords, 4)>;
-#pragma unroll
-        for (int word = 0; word < kSecondWords; word += 4) {
-          reinterpret_cast<Piece&>(s_[h][row][word]) = *reinterpret_cast<const Piece*>(s + word / 4 * kBrickBytes);
-        }
-      }
+      for (int i = 0; i < kJ / 8 * kParts; ++i) s_[tile][i] = s[32 * i];
     }
   }
 
   __device__ void accumulate(Sums& y, bool has_partner) const {
     float t[kTokens][kJ / 8][4] = {};
 #pragma unroll
-    for (int step = 0; step < kSteps; ++step) {
+    for (int i = 0; i < 2 * kSteps; ++i) {
 #pragma unroll
-      for (int i = 0; i < kTokens * kJ / 8; ++i) {
-        warp_mma_64_bytes<Math>(t[i / (kJ / 8)][i % (kJ / 8)], f_[0][step], f_[1][step], x_[i / (kJ / 8)][i % (kJ / 8)][step]);
+      for (int column = 0; column < kTokens * kJ / 8; ++column) {
+        const uint4 x = x_[column / (kJ / 8)][column % (kJ / 8)][i / 2];
+        warp_mma<Math>(t[column / (kJ / 8)][column % (kJ / 8)], f_[i], i % 2 == 0 ? x.x : x.z, i % 2 == 0 ? x.y : x.w);
       }
     }
     add_second<0>(y, t);
@@ -99,13 +88,13 @@ class DecodeUnit {
   __device__ void load_x_in_pieces(const Input& input, int token, int j, int k) {
     const int lane = lane_index();
     // These rows of x leave a lane's values of the intermediate in adjacent columns.
-    const int own_j = j + lane / 8 * kJ / 4 + lane / 4 % 2;
+    const int own_j = j + lane / 8 * 4 + lane / 4 % 2;
 #pragma unroll
     for (int g = 0; g < kTokens; ++g) {
       const char* matrix = input.x + (g == 0 ? token : min(token + g, input.tokens - 1)) * input.token_bytes;
 #pragma unroll
       for (int tile = 0; tile < kJ / 8; ++tile) {
-        const uint32_t row = min(own_j + 2 * tile, input.j - 1) * input.k;
+        const uint32_t row = min(own_j + tile / 2 * 16 + tile % 2 * 2, input.j - 1) * input.k;
 #pragma unroll
         for (int step = 0; step < kSteps; ++step) {
           Vector<Math, kLaneValues> values;
@@ -130,31 +119,31 @@ class DecodeUnit {
   template <int kTerm>
   __device__ void add_second(Sums& y, const float (&t)[kTokens][kJ / 8][4]) const {
 #pragma unroll
-    for (int word = 0; word < kSecondWords; word += 2) {
+    for (int step = 0; step < kJ / 16 * kParts; ++step) {
 #pragma unroll
       for (int g = 0; g < kTokens; ++g) {
-        const float* v = t[g][sizeof(Math) == 2 ? word : word / 2] + 2 * kTerm;
+        const float* v = t[g][step * 2 / kParts] + 2 * kTerm;
         uint2 b{__float_as_uint(v[0]), __float_as_uint(v[1])};
         if constexpr (sizeof(Math) == 2) b = {pack_pair<Math>(v[0], v[1]), pack_pair<Math>(v[4], v[5])};
 #pragma unroll
         for (int tile = 0; tile < kN / 16; ++tile) {
-          const uint32_t* top = s_[kTerm][2 * tile] + word;
-          const uint32_t* bottom = s_[kTerm][2 * tile + 1] + word;
-          warp_mma<Math>(y[g][tile], {top[0], bottom[0], top[1], bottom[1]}, b.x, b.y);
+          warp_mma<Math>(y[g][tile], s_[tile][(step / kParts * 2 + kTerm) * kParts + step % kParts], b.x, b.y);
         }
       }
     }
   }
 
   uint4 x_[kTokens][kJ / 8][kSteps];
-  uint4 f_[2][kSteps];
-  alignas(16) uint32_t s_[2][kN / 8][kSecondWords];
+  uint4 f_[2 * kSteps];
+  uint4 s_[kN / 16][kJ / 8 * kParts];
 };
 
 /// Where value `index` of a staged patch belongs in y.
 template <int kN, class T>
-__device__ typename Output<T>::Slot slot_in_patch(const Output<T>& output, unsigned index, int token, int m_begin, int n_begin) {
-  return output.slot(token + index / (kN * kDecodeRows), n_begin + index / kDecodeRows % kN, m_begin + index % kDecodeRows);
+__device__ typename Output<T>::Slot slot_in_patch(const Output<T>& output, unsigned index, int token, int m_begin,
+                                                  int n_begin) {
+  return output.slot(token + index / (kN * kDecodeRows), n_begin + index / kDecodeRows % kN,
+                     m_begin + index % kDecodeRows);
 }
 
 }  // namespace ttfuse::cuda

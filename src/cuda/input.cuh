@@ -17,7 +17,8 @@ struct Input {
         tokens(job.call.tokens),
         k(job.plan.factors.k),
         j(job.plan.factors.j),
-        alignment(common_alignment(x, token_bytes, (job.plan.factors.first == Side::left ? j : k) * size_of(job.operands.dtype))) {}
+        alignment(common_alignment(x, token_bytes,
+                                   (job.plan.factors.first == Side::left ? j : k) * size_of(job.operands.dtype))) {}
 };
 
 }  // namespace ttfuse::cuda

@@ -19,7 +19,7 @@ struct KronParams {
   uint32_t term_bytes, second_in_term, second_in_stage;
   int padded_m, padded_n;
   int terms, split_log2, stages, chunks;
-  uint32_t x_buffers, staged_in_group;
+  uint32_t x_buffers, x_chunk_bytes, staged_in_group;
   Output<T> output;
 };
 
@@ -53,7 +53,20 @@ class KronBlock {
   }
 
  private:
-  __device__ RingCursor ring() const { return {shared_base() + KronSmem::kHeaderBytes, p_.stage_bytes, min(p_.stages, terms_)}; }
+  __device__ RingCursor ring() const {
+    return {shared_base() + KronSmem::kHeaderBytes, p_.stage_bytes, min(p_.stages, terms_)};
+  }
+
+  /// Read afresh, or the compiler would keep addresses made from it in registers that the products need.
+  __device__ static unsigned thread() {
+    unsigned index;
+    asm volatile("mov.u32 %0, %%tid.x;" : "=r"(index));
+    return index % kWarpgroupThreads;
+  }
+
+  __device__ KronStore<T, kTokens, kN, Mma::kLeftFirst> store() const {
+    return {p_.output, static_cast<int>(blockIdx.y) * kKronRows, static_cast<int>(blockIdx.z) * kN, group_, thread()};
+  }
 
   /// Lanes come before warpgroups, so that a last, partial pass is spread over all the blocks.
   __device__ uint32_t first_token(int group) const { return (group * p_.lanes + lane_) * kTokens; }
@@ -63,8 +76,10 @@ class KronBlock {
   template <bool kWaits>
   __device__ void meet_feeder() const {
     const int threads = p_.groups * kWarpgroupThreads + 32;
-    if constexpr (kWaits) asm volatile("bar.sync 0, %0;" ::"r"(threads) : "memory");
-    else asm volatile("bar.arrive 0, %0;" ::"r"(threads) : "memory");
+    if constexpr (kWaits)
+      asm volatile("bar.sync 0, %0;" ::"r"(threads) : "memory");
+    else
+      asm volatile("bar.arrive 0, %0;" ::"r"(threads) : "memory");
   }
 
   /// Rows past the factors' ends are not copied. What is there instead only reaches outputs that are dropped.
@@ -90,11 +105,15 @@ class KronBlock {
     do {
 #pragma unroll 1
       for (int term = term_begin_; term < term_begin_ + terms_; ++term) {
-        if (free_stages == 0) RingCursor::emptied(cursor.stage()).wait(cursor.parity() ^ 1); else --free_stages;
+        if (free_stages == 0)
+          RingCursor::emptied(cursor.stage()).wait(cursor.parity() ^ 1);
+        else
+          --free_stages;
         const char* source = p_.factors + term * p_.term_bytes;
         Mma::copy_term(RingCursor::filled(cursor.stage()),
                        {RingCursor::first_factor(cursor.stage()), source + m_begin * first_row_bytes, first_bytes},
-                       {cursor.stage() + p_.second_in_stage, source + (p_.second_in_term + n_begin * second_row_bytes), second_bytes});
+                       {cursor.stage() + p_.second_in_stage, source + (p_.second_in_term + n_begin * second_row_bytes),
+                        second_bytes});
         cursor.advance(true);
       }
       token += token_stride();
@@ -103,22 +122,20 @@ class KronBlock {
   }
 
   __device__ void multiply() const {
-    const int thread = threadIdx.x % kWarpgroupThreads;
     const uint32_t memory = shared_base() + p_.first_group + group_ * p_.group_bytes;
     const auto load_x = [&](uint32_t tile, uint32_t token) {
-      if (token < p_.input.tokens) X::load(p_.input, p_.padded_k, p_.padded_j, tile, token, thread);
+      if (token < p_.input.tokens) X::load(p_.input, p_.padded_k, p_.padded_j, tile, token, thread());
       commit_copies();
     };
     uint32_t token = first_token(group_);
 #pragma unroll 1
     for (uint32_t i = 0; i < p_.x_buffers; ++i) load_x(memory + i * p_.x_bytes, token + i * token_stride());
 
-    const KronStore<T, kTokens, kN, Mma::kLeftFirst> store{p_.output, static_cast<int>(blockIdx.y) * kKronRows, static_cast<int>(blockIdx.z) * kN, group_, thread};
     const float scale = p_.output.load_scale();
-    store.prefetch_bias();
+    store().prefetch_bias();
     const Inbox inbox{{shared_base() + 8 * group_}};
     if (p_.split_log2 > 0) {
-      inbox.open(thread == 0, sizeof(Sums) * kWarpgroupThreads);
+      inbox.open(thread() == 0, sizeof(Sums) * kWarpgroupThreads);
       Inbox::wait_until_open();
     }
     meet_feeder<true>();
@@ -127,14 +144,18 @@ class KronBlock {
     uint32_t x_offset = 0;
 #pragma unroll 1
     for (; token < p_.input.tokens; token += token_stride()) {
-      if (p_.x_buffers == 1) wait_for_copies<0>(); else wait_for_copies<1>();
+      if (p_.x_buffers == 1)
+        wait_for_copies<0>();
+      else
+        wait_for_copies<1>();
       Mma::fence_x();
       sync_warpgroup(group_);
       Sums y;
       contract(cursor, memory + x_offset, y);
-      if (p_.split_log2 > 0) return store.store_summed(y, scale, token, inbox, memory + p_.staged_in_group, p_.split_log2, part_);
+      if (p_.split_log2 > 0)
+        return store().store_summed(y, scale, token, inbox, memory + p_.staged_in_group, p_.split_log2, part_);
       // The store's barrier shows that every warp is done with this x.
-      store.store(y, scale, token, memory + p_.staged_in_group);
+      store().store(y, scale, token, memory + p_.staged_in_group);
       load_x(memory + x_offset, token + p_.x_buffers * token_stride());
       x_offset = (p_.x_buffers - 1) * p_.x_bytes - x_offset;
     }
@@ -175,7 +196,7 @@ class KronBlock {
       const int next_chunk = chunk + 1 == p_.chunks ? 0 : chunk + 1;
       const uint32_t next_stage = next_chunk == 0 ? acquire(cursor) : stage;
       second(stage, chunk);
-      mma.first(t, RingCursor::first_factor(next_stage), x + next_chunk * kTokens * kJ * sizeof(T) * p_.padded_k);
+      mma.first(t, RingCursor::first_factor(next_stage), x + next_chunk * p_.x_chunk_bytes);
       Mma::template wait<1>();
       if (next_chunk == 0) release(stage);
       chunk = next_chunk;
@@ -192,8 +213,8 @@ class KronBlock {
 };
 
 template <class Mma>
-__global__ __launch_bounds__(Mma::kMaxGroups* kWarpgroupThreads + Mma::kFeederThreads, 1) void kron_kernel(
-    const __grid_constant__ KronParams<typename Mma::Element> params) {
+__global__ __launch_bounds__(Mma::kMaxGroups* kWarpgroupThreads + Mma::kFeederThreads,
+                             1) void kron_kernel(const __grid_constant__ KronParams<typename Mma::Element> params) {
   KronBlock<Mma>(params).run();
 }
 
@@ -224,6 +245,7 @@ void launch_kron(const Job& job) {
                              .stages = tiling.stages,
                              .chunks = second.padded_columns / tiling.j,
                              .x_buffers = bytes(tiling.x_buffers),
+                             .x_chunk_bytes = bytes(smem.x_chunk_bytes),
                              .staged_in_group = bytes(smem.staged_in_group),
                              .output = Output<T>(job)};
   const auto launch_with = [&]<class Products>(std::type_identity<Products>) {

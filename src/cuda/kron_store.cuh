@@ -28,12 +28,14 @@ class KronStore {
 
  public:
   const Output<T>& output;
-  int m_begin, n_begin, group, thread;
+  int m_begin, n_begin, group;
+  unsigned thread;
 
   __device__ void prefetch_bias() const {
     if (output.bias == nullptr || thread >= kRows) return;
 #pragma unroll
-    for (int column = 0; column < kColumns; column += 32) output.prefetch_bias(first_row() + thread, first_column() + column);
+    for (int column = 0; column < kColumns; column += 32)
+      output.prefetch_bias(first_row() + thread, first_column() + column);
   }
 
   /// Through shared memory as rows of y, so that the stores are whole lines on either side. `staged` is free.
@@ -55,11 +57,12 @@ class KronStore {
   }
 
   /// Adds up the patches of a cluster's blocks. Every split-th piece of 16 x 8 goes to the same block.
-  __device__ void store_summed(const Sums& y, float scale, int token, const Inbox& inbox, uint32_t received, int split_log2, int part) const {
+  __device__ void store_summed(const Sums& y, float scale, int token, const Inbox& inbox, uint32_t received,
+                               int split_log2, int part) const {
     constexpr int kPieceBytes = 32 * sizeof(float4);
     const int owned = kTokens * kN / 2 >> split_log2;
     const int warp = thread / 32;
-    received += lane_index() * sizeof(float4);
+    received += thread % 32 * sizeof(float4);
 #pragma unroll
     for (int i = 0; i < kTokens * kN / 8; ++i) {
       const float* sums = &y[0][0] + 4 * i;
@@ -67,19 +70,39 @@ class KronStore {
       inbox.send(piece & ((1 << split_log2) - 1), received + (part * owned + (piece >> split_log2)) * kPieceBytes,
                  float4{sums[0], sums[1], sums[2], sums[3]});
     }
+    const auto for_each_owned = [&](auto use) {
 #pragma unroll 1
-    for (int own = warp; own < owned; own += 4) {
-      const unsigned piece = (own << split_log2) + part;
-      const int m = m_begin + piece % 4 * 16 + lane_index() / 4;
-      const int n = n_begin + piece / 4 % (kN / 8) * 8 + lane_index() % 4 * 2;
-      typename Output<T>::Slot slots[4];
-#pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        slots[i] = output.slot(token + piece / (kN / 2), kLeftFirst ? m + i / 2 * 8 : n + i % 2, kLeftFirst ? n + i % 2 : m + i / 2 * 8);
+      for (int own = warp; own < owned; own += 4) {
+        const unsigned piece = (own << split_log2) + part;
+        const int m = m_begin + piece % 4 * 16 + thread % 32 / 4;
+        const int n = n_begin + piece / 4 % (kN / 8) * 8 + thread % 32 % 4 * 2;
+        const float4 sum = sum_in_shared<float4, 4>(received + own * kPieceBytes, owned * kPieceBytes, 1 << split_log2);
+        use(token + piece / (kN / 2), m, n, float4{scale * sum.x, scale * sum.y, scale * sum.z, scale * sum.w});
       }
-      inbox.barrier.wait(0);
-      const float4 sum = sum_in_shared<float4, 4>(received + own * kPieceBytes, owned * kPieceBytes, 1 << split_log2);
-      output.store(slots, {scale * sum.x, scale * sum.y, scale * sum.z, scale * sum.w});
+    };
+    const bool is_bare = output.template is_bare<8>() && output.rows % 8 == 0;
+    inbox.barrier.wait(0);
+    if (is_bare) {
+      for_each_owned([&](uint32_t own_token, int m, int n, float4 sum) {
+        const int m_end = kLeftFirst ? output.rows : output.columns;
+        if (own_token >= output.tokens || n >= (kLeftFirst ? output.columns : output.rows)) return;
+        T* to = output.y + uint64_t{own_token} * static_cast<uint32_t>(output.features);
+        if constexpr (kLeftFirst) {
+          if (m < m_end) store_rounded(to + static_cast<uint32_t>(m * output.columns + n), {sum.x, sum.y});
+          if (m + 8 < m_end) store_rounded(to + static_cast<uint32_t>((m + 8) * output.columns + n), {sum.z, sum.w});
+        } else {
+          to += static_cast<uint32_t>(n * output.columns + m);
+          if (m < m_end) to[0] = T(sum.x), to[output.columns] = T(sum.y);
+          if (m + 8 < m_end) to[8] = T(sum.z), to[output.columns + 8] = T(sum.w);
+        }
+      });
+    } else {
+      for_each_owned([&](uint32_t own_token, int m, int n, float4 sum) {
+        const auto slot = [&](int down, int right) {
+          return kLeftFirst ? output.slot(own_token, m + down, n + right) : output.slot(own_token, n + right, m + down);
+        };
+        output.template store<4>({slot(0, 0), slot(0, 1), slot(8, 0), slot(8, 1)}, {sum.x, sum.y, sum.z, sum.w});
+      });
     }
   }
 
@@ -87,10 +110,12 @@ class KronStore {
   __device__ int first_row() const { return kLeftFirst ? m_begin : n_begin; }
   __device__ int first_column() const { return kLeftFirst ? n_begin : m_begin; }
 
-  __device__ static uint32_t staged_at(int m, int n) { return kLeftFirst ? m * kPitch + n * sizeof(T) : n * kPitch + m * sizeof(T); }
+  __device__ static uint32_t staged_at(int m, int n) {
+    return kLeftFirst ? m * kPitch + n * sizeof(T) : n * kPitch + m * sizeof(T);
+  }
 
   __device__ void stage(const float (&y)[kN / 2], float scale, uint32_t staged) const {
-    const int lane = lane_index();
+    const int lane = thread % 32;
     const int m = thread / 32 * 16;
 #ifdef CUTE_ARCH_STSM_SM90_ENABLED
     if constexpr (sizeof(T) == 2) {
@@ -99,7 +124,8 @@ class KronStore {
       const auto pair = [&](int i) { return pack_pair<T>(scale * y[i], scale * y[i + 1]); };
 #pragma unroll
       for (int n = 0; n < kN; n += 16) {
-        Store::copy(pair(n / 2), pair(n / 2 + 2), pair(n / 2 + 4), pair(n / 2 + 6), shared_at<cute::uint128_t>(row + staged_at(0, n)));
+        Store::copy(pair(n / 2), pair(n / 2 + 2), pair(n / 2 + 4), pair(n / 2 + 6),
+                    shared_at<cute::uint128_t>(row + staged_at(0, n)));
       }
       return;
     }
@@ -130,7 +156,8 @@ class KronStore {
       const auto add = [&](const T* from) {
         uint4 addends[kSteps];
 #pragma unroll
-        for (int i = 0; i < kSteps; ++i) addends[i] = i * kRowStep < rows_left ? *reinterpret_cast<const uint4*>(from + i * step) : uint4{};
+        for (int i = 0; i < kSteps; ++i)
+          addends[i] = i * kRowStep < rows_left ? *reinterpret_cast<const uint4*>(from + i * step) : uint4{};
 #pragma unroll
         for (int i = 0; i < kSteps; ++i) values[i] = add_packed<T>(values[i], addends[i]);
       };

@@ -65,7 +65,9 @@ void launch(const Grid& grid, Stream stream, const Params& params) {
   }
   cudaLaunchAttribute cluster{.id = cudaLaunchAttributeClusterDimension};
   cluster.val.clusterDim = {static_cast<unsigned>(grid.cluster), 1, 1};
-  const cudaLaunchConfig_t config{grid.blocks, grid.threads, grid.smem_bytes, static_cast<cudaStream_t>(stream), &cluster, grid.cluster > 1 ? 1U : 0U};
+  const cudaLaunchConfig_t config{grid.blocks,     grid.threads,
+                                  grid.smem_bytes, static_cast<cudaStream_t>(stream),
+                                  &cluster,        grid.cluster > 1 ? 1U : 0U};
   check(cudaLaunchKernelEx(&config, kKernel, params), "launch a kernel");
 }
 

@@ -42,14 +42,22 @@ class LowrankBlock {
     int term = 0;
 #pragma unroll 1
     do {
-      if (p_.input.alignment == 16) project<true>(term); else project<false>(term);
+      if (p_.input.alignment == 16)
+        project<true>(term);
+      else
+        project<false>(term);
       term += kPanel;
     } while (term < p_.terms);
-    if (p_.output.template is_bare<8>()) expand<true>(next, scale); else expand<false>(next, scale);
+    if (p_.output.template is_bare<8>())
+      expand<true>(next, scale);
+    else
+      expand<false>(next, scale);
   }
 
  private:
-  __device__ uint32_t hidden_at(int row, int term) const { return shared_base() + p_.hidden + row * p_.hidden_pitch + term * sizeof(T); }
+  __device__ uint32_t hidden_at(int row, int term) const {
+    return shared_base() + p_.hidden + row * p_.hidden_pitch + term * sizeof(T);
+  }
 
   __device__ static uint32_t partial_at(int warp, int row, int column) {
     return shared_base() + ((warp * kTokens + row) * LowrankSmem::kPartialPitch + column) * sizeof(float);
@@ -77,10 +85,12 @@ class LowrankBlock {
     const T* first[4];
 #pragma unroll
     for (int i = 0; i < 2 * kTiles; ++i) {
-      x[i] = reinterpret_cast<const T*>(p_.input.x + min(token_ + Product::a_row(i), p_.input.tokens - 1) * p_.input.token_bytes);
+      x[i] = reinterpret_cast<const T*>(p_.input.x +
+                                        min(token_ + Product::a_row(i), p_.input.tokens - 1) * p_.input.token_bytes);
     }
 #pragma unroll
-    for (int i = 0; i < 4; ++i) first[i] = p_.first + uint64_t{p_.padded_k} * min(term + Product::b_row(i), p_.terms - 1);
+    for (int i = 0; i < 4; ++i)
+      first[i] = p_.first + uint64_t{p_.padded_k} * min(term + Product::b_row(i), p_.terms - 1);
 
     Product product;
 #pragma unroll 1
@@ -102,7 +112,8 @@ class LowrankBlock {
     });
     __syncthreads();
     if (const int row = threadIdx.x / 8, column = threadIdx.x % 8 * 4; row < kTokens) {
-      const float4 sum = sum_in_shared<float4, kPanelWarps>(partial_at(0, row, column), partial_at(1, 0, 0) - partial_at(0, 0, 0), kPanelWarps);
+      const float4 sum = sum_in_shared<float4, kPanelWarps>(partial_at(0, row, column),
+                                                            partial_at(1, 0, 0) - partial_at(0, 0, 0), kPanelWarps);
       const int count = p_.terms - term - column;
       store_rounded(&shared_at<T>(hidden_at(row, term + column)),
                     {count > 0 ? sum.x : 0, count > 1 ? sum.y : 0, count > 2 ? sum.z : 0, count > 3 ? sum.w : 0});
@@ -128,7 +139,8 @@ class LowrankBlock {
       do {
         Step step = next;
 #pragma unroll
-        for (int i = 0; i < 2 * kTiles; ++i) step.a[i] = shared_at<uint4>(hidden_at(Product::a_row(i), term + Product::lane_depth()));
+        for (int i = 0; i < 2 * kTiles; ++i)
+          step.a[i] = shared_at<uint4>(hidden_at(Product::a_row(i), term + Product::lane_depth()));
         term += Product::kDepth;
         load_second(next, term < p_.terms ? n : n + kPanelWarps * kPanel, term < p_.terms ? term : 0);
         product.add(step);

@@ -110,7 +110,7 @@ template <class T>
 __global__ __launch_bounds__(kThreads) void pack_kernel(const __grid_constant__ PackParams<T> p) {
   const Run run(p);
   if constexpr (std::is_same_v<T, __half>) balance(p, run);
-  const bool terms_adjoin = run.place.term_stride == 1;
+  const bool terms_adjoin = run.place.order == HalfPlacement::Order::terms_last;
   const unsigned inner = terms_adjoin ? run.place.padded_terms : run.count;
   for (unsigned i = threadIdx.x; i < run.count * run.place.padded_terms; i += kThreads) {
     const int e = terms_adjoin ? i / inner : i % inner;

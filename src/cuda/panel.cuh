@@ -1,4 +1,5 @@
-// A warp's product of two row-major matrices, read straight from memory 16 bytes a lane.
+// A warp's product of two row-major matrices, read straight from memory 16 bytes a lane. Those are not where
+// mma.sync expects them along the contracted axis, but both operands are shuffled alike, so the sum is right.
 #pragma once
 
 #include "cuda/warp_mma.cuh"
@@ -10,7 +11,8 @@ namespace ttfuse::cuda {
 __device__ inline uint4 load_or_zero(const void* address, bool is_valid) {
   uint4 values{};
   asm("{.reg .pred p; setp.ne.b32 p, %5, 0; @p ld.global.nc.v4.u32 {%0, %1, %2, %3}, [%4];}"
-      : "+r"(values.x), "+r"(values.y), "+r"(values.z), "+r"(values.w) : "l"(address), "r"(int{is_valid}));
+      : "+r"(values.x), "+r"(values.y), "+r"(values.z), "+r"(values.w)
+      : "l"(address), "r"(int{is_valid}));
   return values;
 }
 
@@ -36,7 +38,11 @@ struct Panel {
 #pragma unroll
     for (int tile = 0; tile < kTiles; ++tile) {
 #pragma unroll
-      for (int i = 0; i < 4; ++i) warp_mma_64_bytes<T>(sums[tile][i], step.a[2 * tile], step.a[2 * tile + 1], step.b[i]);
+      for (int i = 0; i < 4; ++i) {
+        const uint4 top = step.a[2 * tile], bottom = step.a[2 * tile + 1];
+        warp_mma<T>(sums[tile][i], {top.x, bottom.x, top.y, bottom.y}, step.b[i].x, step.b[i].y);
+        warp_mma<T>(sums[tile][i], {top.z, bottom.z, top.w, bottom.w}, step.b[i].z, step.b[i].w);
+      }
     }
   }
 

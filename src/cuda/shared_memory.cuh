@@ -6,7 +6,7 @@
 namespace ttfuse::cuda {
 
 __device__ inline uint32_t shared_base() {
-  extern __shared__ __align__(128) char memory[];
+  extern __shared__ __align__(1024) char memory[];
   return static_cast<uint32_t>(__cvta_generic_to_shared(memory));
 }
 
@@ -19,9 +19,11 @@ __device__ T& shared_at(uint32_t address) {
 template <int kBytes>
 __device__ void copy_async(uint32_t to, const void* from, bool valid = true) {
   if constexpr (kBytes == 16) {
-    asm volatile("{.reg .pred p; setp.eq.b32 p, %2, 0; cp.async.cg.shared.global [%0], [%1], 16, p;}" ::"r"(to), "l"(from), "r"(int{valid}));
+    asm volatile("{.reg .pred p; setp.eq.b32 p, %2, 0; cp.async.cg.shared.global [%0], [%1], 16, p;}" ::"r"(to),
+                 "l"(from), "r"(int{valid}));
   } else {
-    asm volatile("{.reg .pred p; setp.eq.b32 p, %2, 0; cp.async.ca.shared.global [%0], [%1], %3, p;}" ::"r"(to), "l"(from), "r"(int{valid}), "n"(kBytes));
+    asm volatile("{.reg .pred p; setp.eq.b32 p, %2, 0; cp.async.ca.shared.global [%0], [%1], %3, p;}" ::"r"(to),
+                 "l"(from), "r"(int{valid}), "n"(kBytes));
   }
 }
 

@@ -43,7 +43,8 @@ __device__ void store_rounded(T* to, const float (&values)[kCount]) {
 /// The sums of 16 bytes of T.
 template <class T>
 __device__ uint4 add_packed(uint4 a, uint4 b) {
-  using Word = std::conditional_t<sizeof(T) == 4, float, std::conditional_t<std::is_same_v<T, __half>, __half2, __nv_bfloat162>>;
+  using Word =
+      std::conditional_t<sizeof(T) == 4, float, std::conditional_t<std::is_same_v<T, __half>, __half2, __nv_bfloat162>>;
   const auto add = [](uint32_t left, uint32_t right) {
     const Word sum = reinterpret_cast<const Word&>(left) + reinterpret_cast<const Word&>(right);
     return reinterpret_cast<const uint32_t&>(sum);

@@ -48,12 +48,4 @@ __device__ void warp_mma(float* d, uint4 a, uint32_t b0, uint32_t b1) {
   }
 }
 
-/// The same over 64 bytes, from 16 adjacent bytes a lane of rows `top` and `bottom` of a and of one row of b. Those are
-/// not where mma.sync expects them along the contracted axis, but both operands are shuffled alike, so the sum is right.
-template <class T>
-__device__ void warp_mma_64_bytes(float* d, uint4 top, uint4 bottom, uint4 b) {
-  warp_mma<T>(d, {top.x, bottom.x, top.y, bottom.y}, b.x, b.y);
-  warp_mma<T>(d, {top.z, bottom.z, top.w, bottom.w}, b.z, b.w);
-}
-
 }  // namespace ttfuse::cuda

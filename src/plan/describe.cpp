@@ -20,11 +20,14 @@ std::string to_string(const Tiling& tiling) {
                                                                        {"m", tiling.m},
                                                                        {"n", tiling.n},
                                                                        {"j", tiling.j},
-                                                                       {"k", tiling.k}, {"slab", tiling.slab},
+                                                                       {"k", tiling.k},
+                                                                       {"slab", tiling.slab},
                                                                        {"stages", tiling.stages},
                                                                        {"x_buffers", tiling.x_buffers},
                                                                        {"warps", tiling.warps},
-                                                                       {"k_warps", tiling.k_warps}, {"j_warps", tiling.j_warps}, {"split", tiling.split},
+                                                                       {"k_warps", tiling.k_warps},
+                                                                       {"j_warps", tiling.j_warps},
+                                                                       {"split", tiling.split},
                                                                        {"lanes", tiling.lanes}};
   std::vector<std::string> set;
   for (const auto& [name, value] : fields) {

@@ -10,6 +10,7 @@ struct GpuCalibration {
 
   double kron_launch_us = 2.1;
   double kron_cluster_us = 0.4;
+  double kron_sharing = 1.3;  ///< The slowdown of a block that shares its SM.
   double kron_warp_us = 0.01;
   double kron_step_gap = 200;  ///< Between a warpgroup's products, which the others can fill.
   double kron_step_overhead = 10;

@@ -11,7 +11,8 @@ int workers_for(int64_t jobs, int64_t most) { return static_cast<int>(ceil_div(j
 /// Tensor-core cycles for a warp's unit of two terms.
 double unit_cycles(const GpuCase& c, const Tiling& t, int element_bytes) {
   const double products = t.tokens * t.j * (t.k + t.n) * element_bytes / 256.0;
-  return products * c.fit.decode_mma * (element_bytes == 4 ? c.fit.decode_float_scale : 1) * kH100MmaSyncRate / c.gpu.mma_sync_rate;
+  return products * c.fit.decode_mma * (element_bytes == 4 ? c.fit.decode_float_scale : 1) * kH100MmaSyncRate /
+         c.gpu.mma_sync_rate;
 }
 
 double decode_us(const GpuCase& c, const Tiling& t, int64_t blocks, int most_warps) {
@@ -23,25 +24,32 @@ double decode_us(const GpuCase& c, const Tiling& t, int64_t blocks, int most_war
   const int64_t j_chunks = ceil_div(f.j, t.j);
   const int64_t term_warps = t.warps / (t.k_warps * t.j_warps);
   const double units = real(pairs * k_chunks * j_chunks);
-  const double rounds = real(ceil_div(pairs, term_warps) * ceil_div(k_chunks, t.k_warps) * ceil_div(j_chunks, t.j_warps));
+  const double rounds =
+      real(ceil_div(pairs, term_warps) * ceil_div(k_chunks, t.k_warps) * ceil_div(j_chunks, t.j_warps));
 
   // What an SM's blocks add up, since they share its units.
   const double size = c.element_bytes();
   const double distinct_bytes = size * real(2 * pairs * (t.m * f.k + t.n * f.j) + t.tokens * f.k * f.j);
   const double x_bytes = size * t.tokens * t.j * t.k;
   const double factor_bytes = size * 2 * (t.m * t.k + t.n * t.j);
-  const double read_bytes = units * factor_bytes + fit.decode_x_weight * c.x_misalignment() * real(term_warps * k_chunks * j_chunks) * x_bytes;
+  const double read_bytes = units * factor_bytes +
+                            fit.decode_x_weight * c.x_misalignment() * real(term_warps * k_chunks * j_chunks) * x_bytes;
   const double values = t.tokens * t.m * t.n;
   const double unit = unit_cycles(c, t, c.element_bytes());
-  const double shared = overlapped(fit.decode_l2_scale * distinct_bytes / c.l2_share(std::min(blocks, sms)), read_bytes * fit.decode_l1_byte) +
-                        units * unit * fit.decode_mma_exposed + t.warps * (fit.decode_warp + values * fit.decode_reduce);
+  const double shared = overlapped(fit.decode_l2_scale * distinct_bytes / c.l2_share(std::min(blocks, sms)),
+                                   read_bytes * fit.decode_l1_byte) +
+                        units * unit * fit.decode_mma_exposed +
+                        t.warps * (fit.decode_warp + values * fit.decode_reduce);
 
   // What a warp waits for, which other blocks can hide.
-  const double waiting = rounds * (fit.decode_round + fit.decode_unit_latency * unit + fit.decode_load_latency * (x_bytes * c.x_misalignment() + factor_bytes)) +
-                         std::ceil(values / (32.0 * t.warps)) * (t.split > 1 ? fit.decode_send : fit.decode_store) * (1 + (t.warps > 8 ? fit.decode_wide_sum : 0));
+  const double waiting = rounds * (fit.decode_round + fit.decode_unit_latency * unit +
+                                   fit.decode_load_latency * (x_bytes * c.x_misalignment() + factor_bytes)) +
+                         std::ceil(values / (32.0 * t.warps)) * (t.split > 1 ? fit.decode_send : fit.decode_store) *
+                             (1 + (t.warps > 8 ? fit.decode_wide_sum : 0));
   const int64_t crowd = ceil_div(blocks, sms);
   const double waves = real(ceil_div(crowd, most_warps / t.warps));
-  const double cycles = (1 + fit.decode_crowd * real(crowd - 1)) * shared + waves * waiting + (waves - 1) * fit.decode_wave;
+  const double cycles =
+      (1 + fit.decode_crowd * real(crowd - 1)) * shared + waves * waiting + (waves - 1) * fit.decode_wave;
   return fit.decode_launch_us + (t.split > 1 ? fit.decode_cluster_us : 0) + fit.decode_block_us * real(blocks) +
          overlapped(c.us(cycles), c.activations_us());
 }
@@ -53,7 +61,8 @@ void for_each_decode_plan(const GpuCase& c, const PackLayout& pack, const Visito
   const int64_t pairs = ceil_div(f.terms, 2);
   for (const Tile tile : kDecodeTiles) {
     Tiling t{.tokens = tile.tokens, .m = kDecodeRows, .n = tile.n, .j = tile.j, .k = tile.k_bytes / c.element_bytes()};
-    const bool is_half_empty = t.tokens / 2 >= c.problem.tokens || t.n / 2 >= pack.padded_n || (tile.k_bytes > 64 && t.k / 2 >= f.k);
+    const bool is_half_empty =
+        t.tokens / 2 >= c.problem.tokens || t.n / 2 >= pack.padded_n || (tile.k_bytes > 64 && t.k / 2 >= f.k);
     const int64_t groups = ceil_div(c.problem.tokens, t.tokens);
     if (pack.padded_j % t.j != 0 || is_half_empty || std::max(groups, ceil_div(f.n, t.n)) > kMaxGridSide) continue;
     t.lanes = static_cast<int>(groups);
@@ -83,7 +92,8 @@ void for_each_chain_plan(const GpuCase& c, const Visitor<Plan>& visit) {
   for (int64_t most = 32; most >= 1 && room < f.terms; most /= 2) {
     t.k = 16 * workers_for(ceil_div(f.k, 16), 2 * most);
     t.slab = 16 * workers_for(ceil_div(f.j, 16), most);
-    room = (static_cast<int64_t>(c.gpu.smem_bytes) - ChainSmem(merge, t).total) / (int64_t{4} * (t.m * t.k + t.n * t.slab));
+    room = (static_cast<int64_t>(c.gpu.smem_bytes) - ChainSmem(merge, t).total) /
+           (int64_t{8} * (t.m * t.k + t.n * t.slab)) * 2;
   }
   if (room < 1) return;
   t.stages = workers_for(f.terms, room);
@@ -92,16 +102,20 @@ void for_each_chain_plan(const GpuCase& c, const Visitor<Plan>& visit) {
   t.lanes = static_cast<int>(std::clamp<int64_t>(c.gpu.sm_count / patches, 1, groups));
 
   const auto merge_cycles = [&](int entries, Side side) {
-    return entries * c.merge_work(side) / c.fit.merge_rate + real(ceil_div(entries, merge.entries)) * c.fit.merge_step_us * c.gpu.clock_mhz;
+    return entries * c.merge_work(side) / c.fit.merge_rate +
+           real(ceil_div(entries, merge.entries)) * c.fit.merge_step_us * c.gpu.clock_mhz;
   };
   const int64_t k_slabs = ceil_div(f.k, t.k);
   const int64_t outer_rounds = ceil_div(f.terms, t.stages) * ceil_div(f.j, t.slab);
-  const double merging = real(outer_rounds) * (real(k_slabs) * merge_cycles(t.m * t.k, f.first) + merge_cycles(t.n * t.slab, opposite(f.first)));
+  const double merging = real(outer_rounds) * (real(k_slabs) * merge_cycles(t.m * t.k, f.first) +
+                                               merge_cycles(t.n * t.slab, opposite(f.first)));
   const double units = real(ceil_div(f.terms, 2) * ceil_div(f.k, 16) * ceil_div(f.j, t.j));
-  const double contracting = units * unit_cycles(c, {.tokens = t.tokens, .n = t.n, .j = t.j, .k = 16}, 4) + c.fit.decode_wave;
+  const double contracting =
+      units * unit_cycles(c, {.tokens = t.tokens, .n = t.n, .j = t.j, .k = 16}, 4) + c.fit.decode_wave;
   const double passes = real(ceil_div(groups, t.lanes));
   const double cycles = (outer_rounds * k_slabs > 1 ? passes : 1) * merging + passes * contracting;
-  visit(c.plan(Tactic::chain, t, c.fit.merge_launch_us + c.us(cycles * real(ceil_div(patches, c.gpu.sm_count))), ChainSmem(merge, t).total));
+  visit(c.plan(Tactic::chain, t, c.fit.merge_launch_us + c.us(cycles * real(ceil_div(patches, c.gpu.sm_count))),
+               ChainSmem(merge, t).total));
 }
 
 }  // namespace ttfuse

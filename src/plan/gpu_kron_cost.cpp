@@ -53,7 +53,7 @@ double predicted_us(const GpuCase& c, const PackLayout& pack, const Tiling& t, c
   if (later_groups % warpgroups > 0) cycles += pass(static_cast<double>(later_groups % warpgroups), false);
 
   return fit.kron_launch_us + (t.split > 1 ? fit.kron_cluster_us : 0) + fit.kron_warp_us * t.warps +
-         overlapped(c.us(cycles * static_cast<double>(ceil_div(blocks, sms))),
+         overlapped(c.us(cycles * (t.split > 1 && blocks > sms ? fit.kron_sharing : real(ceil_div(blocks, sms)))),
                     fit.kron_memory_scale * c.activations_us());
 }
 
@@ -62,7 +62,14 @@ void offer(const GpuCase& c, const PackLayout& pack, Tiling t, const Visitor<Pla
   const int64_t patches = ceil_div(c.factors.m, t.m) * ceil_div(c.factors.n, t.n);
   const int64_t groups = ceil_div(c.problem.tokens, t.tokens);
   const int64_t one_pass_lanes = ceil_div(groups, t.warps / 4);
-  const int64_t most_lanes = c.gpu.sms_in_clusters.at(t.split) / (patches * t.split);
+  int64_t most_lanes = c.gpu.sms_in_clusters.at(t.split) / (patches * t.split);
+  auto smem_limit = static_cast<int64_t>(c.gpu.smem_bytes);
+  // Two small blocks on an SM hide each other's waits, as two warpgroups would.
+  if (t.split > 1 && one_pass_lanes > most_lanes && t.warps == 4 &&
+      max_warpgroups({t.tokens, t.j, t.n}, c.uses_wgmma()) > 2) {
+    most_lanes = 2 * int64_t{c.gpu.sms_in_clusters.at(t.split)} / (patches * t.split);
+    smem_limit = smem_limit / 2 - 1024;
+  }
   // A cluster sums one patch a launch.
   if ((t.split > 1 && one_pass_lanes > most_lanes) || patches > kMaxGridSide) return;
   t.lanes = static_cast<int>(std::clamp<int64_t>(most_lanes, 1, one_pass_lanes));
@@ -70,8 +77,10 @@ void offer(const GpuCase& c, const PackLayout& pack, Tiling t, const Visitor<Pla
   for (t.x_buffers = 1; t.x_buffers <= (t.lanes < one_pass_lanes ? 2 : 1); ++t.x_buffers) {
     t.stages = 0;
     const KronSmem bare(pack, c.element_bytes(), t);
-    const int64_t room = (static_cast<int64_t>(c.gpu.smem_bytes) - bare.total) / bare.stage_bytes;
+    const int64_t room = (smem_limit - bare.total) / bare.stage_bytes;
     t.stages = static_cast<int>(std::min({room, terms, int64_t{kMaxStages}}));
+    // Aligning what follows the stages can cost one of them.
+    if (KronSmem(pack, c.element_bytes(), t).total > smem_limit) --t.stages;
     if (t.stages < std::min<int64_t>(terms, 2)) return;
     const KronSmem smem(pack, c.element_bytes(), t);
     visit(c.plan(Tactic::kron, t, predicted_us(c, pack, t, smem, patches), smem.total));
@@ -84,7 +93,8 @@ void for_each_kron_plan(const GpuCase& c, const PackLayout& pack, const Visitor<
   for (const Tile tile : c.uses_wgmma() ? std::span<const Tile>(kWgmmaTiles) : kMmaSyncTiles) {
     if (pack.padded_j % tile.j != 0) continue;
     const int64_t groups = ceil_div(c.problem.tokens, tile.tokens);
-    for (int warpgroups = 1; warpgroups <= std::min<int64_t>(max_warpgroups(tile, c.uses_wgmma()), groups); ++warpgroups) {
+    for (int warpgroups = 1; warpgroups <= std::min<int64_t>(max_warpgroups(tile, c.uses_wgmma()), groups);
+         ++warpgroups) {
       for (int split = 1; split <= std::min<int64_t>(kMaxSplit, c.factors.terms); split *= 2) {
         offer(
             c, pack,

@@ -14,7 +14,7 @@ constexpr int64_t kMaxHalfEntries = int64_t{1} << 30;
 /// No plan on the pack can be faster: it does at least this arithmetic, at the tensor cores' peak.
 double least_us(const GpuCase& c, const PackLayout& pack) {
   const Factoring& f = c.factors;
-  if (pack.format != Format::terms) return 0;
+  if (pack.format == Format::lowrank || pack.format == Format::plain) return 0;
   const double work = static_cast<double>(c.problem.tokens * f.terms) *
                       static_cast<double>(pack.padded_m * pack.padded_j) *
                       static_cast<double>(pack.padded_k + pack.padded_n);
@@ -37,15 +37,21 @@ void GpuModel::for_each_pack(const Problem& problem, const Factoring& f, Visitor
     if (std::max(m * k, n * j) > kMaxHalfEntries) return;
     PackLayout pack{format, f, problem.rank, m, k, j, n, 0};
     pack.bytes = pack_header_bytes(problem.dtype, f.terms) + placement_of(pack).elements * size_of(problem.dtype);
-    // Only 16-bit values can be transposed on their way to the tensor cores, and terms have 32-bit offsets.
-    if (format == Format::terms && (pack.bytes > INT32_MAX || (problem.dtype == DType::f32 && f.first == Side::left))) return;
+    // The kron and decode kernels have 32-bit offsets.
+    if ((format == Format::terms || format == Format::fragments) && pack.bytes > INT32_MAX) return;
     visit(pack);
   };
   // A tile's j must divide the padded j. Wider tiles are worth some zeros, but not half as much work again.
   const int64_t least_j = round_up(f.j, 16);
   for (int64_t j = least_j; j < least_j + 64 && 2 * j < 3 * least_j; j += 16) {
     const auto is_next_multiple = [&](int tile_j) { return j == round_up(f.j, tile_j); };
-    if (std::ranges::any_of(std::array{16, 32, 48, 64}, is_next_multiple)) {
+    if (f.first == Side::right && (is_next_multiple(16) || is_next_multiple(32))) {
+      offer(Format::fragments, round_up(f.m, kDecodeRows), round_up<int64_t>(f.k, 64 / size_of(problem.dtype)), j,
+            round_up(f.n, 16));
+    }
+    // Only 16-bit values can be transposed on their way to the tensor cores.
+    if ((f.first == Side::right || problem.dtype != DType::f32) &&
+        std::ranges::any_of(std::array{16, 32, 48, 64}, is_next_multiple)) {
       offer(Format::terms, round_up(f.m, kBrickRows), round_up(f.k, 16), j, round_up(f.n, 16));
     }
   }
@@ -58,8 +64,9 @@ void GpuModel::for_each_packed_plan(const Problem& problem, const Factoring& fac
   const GpuCase c{gpu_, fit_, problem, factors};
   if (least_us(c, pack) > problem.ceiling_us) return;
   if (pack.format == Format::terms) {
-    if (factors.first == Side::right) for_each_decode_plan(c, pack, visit);
     for_each_kron_plan(c, pack, visit);
+  } else if (pack.format == Format::fragments) {
+    for_each_decode_plan(c, pack, visit);
   } else if (pack.format == Format::lowrank) {
     for_each_lowrank_plan(c, visit);
     if (gpu_.has_library_gemm) visit(two_gemms_plan(c));

@@ -13,6 +13,9 @@ inline constexpr int kBrickRows = 8;
 inline constexpr int kBrickRowBytes = 16;
 inline constexpr int kBrickBytes = kBrickRows * kBrickRowBytes;
 
+/// A fragment is the 16-row operand of one mma.sync, as its 32 lanes hold it.
+inline constexpr int kFragmentBytes = 32 * 16;
+
 /// An FP16 pack starts with this, followed by one TermMagnitudes a term.
 struct PackScales {
   float output;     ///< The power of two that balancing took out of the factors.
@@ -31,19 +34,46 @@ constexpr size_t pack_header_bytes(DType dtype, int64_t terms) {
 
 /// The place of one half's entries, in elements from the end of the header. Padding holds zeros.
 struct HalfPlacement {
+  enum class Order {
+    terms_first,  ///< Row-major term x row x column.
+    terms_last,   ///< Row-major row x column x term.
+    bricks,
+    first_fragments,   ///< 8 rows of two terms, over 64 bytes of columns of which a lane has 16.
+    second_fragments,  ///< 16 rows of one term, over 16 columns of which a lane has 4.
+  };
+  Order order;
   int64_t base, term_stride;
-  int64_t row_stride;  ///< For bricks, the stride of a row of bricks, over 8.
   int rows, columns, padded_rows, padded_columns, padded_terms;
-  int column_stride;  ///< 0 means bricks.
 
   template <int kElementBytes>
-  [[nodiscard]] constexpr int64_t offset(int row, int column, int term) const {
-    constexpr int kWidth = kBrickRowBytes / kElementBytes;
-    const int64_t start = base + term * term_stride;
-    if (column_stride != 0) return start + row * row_stride + int64_t{column} * column_stride;
-    const int inner_row = row % kBrickRows;
-    return start + (row - inner_row) * row_stride + (column / kWidth * kBrickRows + inner_row) * kWidth +
-           column % kWidth;
+  [[nodiscard]] constexpr int64_t offset(unsigned row, unsigned column, unsigned term) const {
+    constexpr unsigned kPiece = 16 / kElementBytes;
+    const int64_t pitch = padded_columns;
+    switch (order) {
+      case Order::terms_first:
+        return base + term * term_stride + row * pitch + column;
+      case Order::terms_last:
+        return base + (row * pitch + column) * padded_terms + term;
+      case Order::bricks:
+        return base + term * term_stride + (row - row % 8) * pitch + (column / kPiece * 8 + row % 8) * kPiece +
+               column % kPiece;
+      case Order::first_fragments:
+        return base + term / 2 * 2 * term_stride + row / 8 * 16 * pitch +
+               in_fragments<kElementBytes, kPiece>(row % 8, term % 2, column);
+      default:
+        return base + term / 2 * 2 * term_stride + row / 16 * 32 * pitch + column / 16 * 256 + term % 2 * 256 +
+               in_fragments<kElementBytes, 4>(row % 8, row / 8 % 2, column);
+    }
+  }
+
+ private:
+  /// A lane's registers alternate between the upper and the lower 8 rows, and each holds adjacent columns.
+  template <int kElementBytes, unsigned kLaneColumns>
+  static constexpr unsigned in_fragments(unsigned row, unsigned is_lower, unsigned column) {
+    constexpr unsigned kWord = 4 / kElementBytes;
+    const unsigned lane = 4 * row + column / kLaneColumns % 4;
+    const unsigned word = column / (4 * kLaneColumns) * (kLaneColumns / kWord) + column % kLaneColumns / kWord;
+    return ((word / 2 * 32 + lane) * 4 + word % 2 * 2 + is_lower) * kWord + column % kWord;
   }
 };
 
@@ -52,39 +82,29 @@ struct PackPlacement {
   int64_t elements;
 };
 
-/// terms: F_0, S_0, F_1, ... in bricks. lowrank: row-major terms x k, then n x terms. plain: (m k) x terms, then
-/// (n j) x terms.
+/// terms: F_0, S_0, F_1, ... fragments: F_0 and F_1, S_0 and S_1, F_2 and F_3, ... lowrank and plain: all F, all S.
 constexpr PackPlacement placement_of(const PackLayout& pack) {
+  using Format = PackLayout::Format;
+  using Order = HalfPlacement::Order;
   const Factoring& f = pack.factors;
-  const bool in_bricks = pack.format == PackLayout::Format::terms;
-  const int terms = static_cast<int>(in_bricks ? f.terms : round_up(f.terms, kPanel));
-  const auto terms_last = [terms](int64_t base, int64_t rows, int64_t columns, int64_t padded_rows,
-                                  int64_t padded_columns) {
-    return HalfPlacement{base,
-                         1,
-                         padded_columns * terms,
-                         static_cast<int>(rows),
-                         static_cast<int>(columns),
-                         static_cast<int>(padded_rows),
-                         static_cast<int>(padded_columns),
-                         terms,
-                         terms};
-  };
+  const int64_t terms = round_up(f.terms, pack.format == Format::terms       ? 1
+                                          : pack.format == Format::fragments ? 2
+                                                                             : kPanel);
   const int64_t first_size = pack.padded_m * pack.padded_k;
   const int64_t both_sizes = first_size + pack.padded_n * pack.padded_j;
-  HalfPlacement first = terms_last(0, f.m, f.k, pack.padded_m, pack.padded_k);
-  HalfPlacement second = terms_last(first_size * terms, f.n, f.j, pack.padded_n, pack.padded_j);
-  if (in_bricks) {
-    second.base = first_size;
-    first.term_stride = second.term_stride = both_sizes;
-    first.row_stride = pack.padded_k;
-    second.row_stride = pack.padded_j;
-    first.column_stride = second.column_stride = 0;
-  } else if (pack.format == PackLayout::Format::lowrank) {
-    first.term_stride = pack.padded_k;
-    first.column_stride = 1;
-  }
-  return {first, second, both_sizes * terms};
+  const auto narrow = [](int64_t value) { return static_cast<int>(value); };
+  const auto place = [&](Order first, Order second, int64_t term_stride, int64_t second_base) {
+    return PackPlacement{
+        {first, 0, term_stride, narrow(f.m), narrow(f.k), narrow(pack.padded_m), narrow(pack.padded_k), narrow(terms)},
+        {second, second_base, term_stride, narrow(f.n), narrow(f.j), narrow(pack.padded_n), narrow(pack.padded_j),
+         narrow(terms)},
+        both_sizes * terms};
+  };
+  if (pack.format == Format::terms) return place(Order::bricks, Order::bricks, both_sizes, first_size);
+  if (pack.format == Format::fragments)
+    return place(Order::first_fragments, Order::second_fragments, both_sizes, 2 * first_size);
+  return place(pack.format == Format::lowrank ? Order::terms_first : Order::terms_last, Order::terms_last, first_size,
+               first_size * terms);
 }
 
 }  // namespace ttfuse

@@ -11,23 +11,30 @@ inline constexpr int kMaxStages = 32;
 /// The bytes of a row of y on its way out. The padding spreads eight rows over all the banks.
 constexpr int staged_pitch(int columns, int element_bytes) { return columns * element_bytes + 16; }
 
+/// x lies in strips this wide, whose swizzle repeats every 8 rows.
+inline constexpr int kStripBytes = 128;
+
 struct KronSmem {
   static constexpr int kHeaderBytes = 128;       ///< The inboxes' barriers. The stages follow.
   static constexpr int kStageHeaderBytes = 128;  ///< A stage's barriers. F follows.
   int64_t second_in_stage, stage_bytes;
   int64_t groups;  ///< Then each warpgroup has its x buffers, and its staged patch or, in a cluster, its inbox.
-  int64_t x_bytes, staged_in_group, group_bytes = 0;
+  int64_t x_chunk_bytes, x_bytes, staged_in_group, group_bytes = 0;
   int64_t total = 0;
 
   constexpr KronSmem(const PackLayout& pack, int element_bytes, const Tiling& t)
       : second_in_stage(kStageHeaderBytes + t.m * pack.padded_k * element_bytes),
         stage_bytes(second_in_stage + t.n * pack.padded_j * element_bytes),
-        groups(kHeaderBytes + t.stages * stage_bytes),
-        x_bytes(t.tokens * pack.padded_k * pack.padded_j * element_bytes),
+        groups(round_up(kHeaderBytes + t.stages * stage_bytes, 8 * kStripBytes)),
+        x_chunk_bytes(pack.factors.first == Side::left
+                          ? pack.padded_k * round_up(t.tokens * t.j * element_bytes, kStripBytes)
+                          : t.tokens * t.j * round_up(pack.padded_k * element_bytes, kStripBytes)),
+        x_bytes(x_chunk_bytes * (pack.padded_j / t.j)),
         staged_in_group(t.x_buffers * x_bytes) {
-    const int patch = pack.factors.first == Side::left ? t.m * staged_pitch(t.n, element_bytes) : t.n * staged_pitch(t.m, element_bytes);
+    const int patch = pack.factors.first == Side::left ? t.m * staged_pitch(t.n, element_bytes)
+                                                       : t.n * staged_pitch(t.m, element_bytes);
     const int staged = t.split > 1 ? t.tokens * t.m * t.n * 4 : tokens_per_pass({t.tokens, t.j, t.n}) * patch;
-    group_bytes = round_up(staged_in_group + staged, kBrickBytes);
+    group_bytes = round_up(staged_in_group + staged, 8 * kStripBytes);
     total = groups + group_bytes * (t.warps / 4);
   }
 };
@@ -55,8 +62,8 @@ struct ChainSmem {
 
   constexpr ChainSmem(const MergeSmem& merge, const Tiling& t)
       : first(round_up(std::max(merge.total, int64_t{4} * t.warps * t.tokens * t.m * t.n), kBrickBytes)),
-        second(first + int64_t{4} * t.stages * t.m * t.k),
-        total(second + int64_t{4} * t.stages * t.n * t.slab) {}
+        second(first + int64_t{4} * round_up(t.stages, 2) * t.m * t.k),
+        total(second + int64_t{4} * round_up(t.stages, 2) * t.n * t.slab) {}
 };
 
 struct LowrankSmem {

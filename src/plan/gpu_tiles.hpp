@@ -21,17 +21,19 @@ inline constexpr int kDecodeRows = 8;
 
 /// tokens x j is the width of the first wgmma. The narrow tiles are for too few tokens to fill the chip.
 inline constexpr std::array kWgmmaTiles{
-    Tile{2, 64, 64}, Tile{2, 64, 112}, Tile{2, 48, 64},  Tile{4, 32, 48}, Tile{2, 32, 64},
-    Tile{8, 16, 16}, Tile{1, 64, 32},  Tile{1, 64, 64},  Tile{1, 64, 112}, Tile{1, 64, 128},
-    Tile{1, 96, 64}, Tile{2, 32, 48},  Tile{4, 16, 16},  Tile{4, 16, 48}, Tile{2, 16, 48},  Tile{1, 32, 64},
+    Tile{2, 64, 64}, Tile{2, 64, 112}, Tile{2, 48, 64},  Tile{4, 32, 48},  Tile{2, 32, 64}, Tile{8, 16, 16},
+    Tile{1, 64, 32}, Tile{1, 64, 64},  Tile{1, 64, 112}, Tile{1, 64, 128}, Tile{1, 96, 64}, Tile{2, 32, 48},
+    Tile{4, 16, 16}, Tile{4, 16, 48},  Tile{2, 16, 48},  Tile{1, 32, 64},
 };
 inline constexpr std::array kMmaSyncTiles{
-    Tile{2, 32, 64}, Tile{1, 64, 64}, Tile{1, 64, 112}, Tile{1, 32, 128}, Tile{2, 32, 48}, Tile{4, 16, 16}, Tile{2, 16, 48},
+    Tile{2, 32, 64}, Tile{1, 64, 64}, Tile{1, 64, 112}, Tile{1, 32, 128},
+    Tile{2, 32, 48}, Tile{4, 16, 16}, Tile{2, 16, 48},
 };
 inline constexpr std::array kDecodeTiles{
-    Tile{1, 16, 16, 64},  Tile{1, 16, 16, 128}, Tile{1, 32, 16, 64},  Tile{1, 32, 16, 128}, Tile{1, 32, 32, 128},
-    Tile{2, 16, 16, 64},  Tile{2, 16, 16, 128}, Tile{2, 32, 16, 64},  Tile{2, 16, 32, 128}, Tile{2, 32, 32, 64}, Tile{2, 32, 32, 128},
-    Tile{4, 16, 16, 64},  Tile{4, 16, 16, 128}, Tile{1, 16, 64, 128}, Tile{2, 16, 64, 128}, Tile{1, 16, 16, 256},
+    Tile{1, 16, 16, 64},  Tile{1, 16, 16, 128}, Tile{1, 32, 16, 64},  Tile{1, 32, 16, 128},
+    Tile{1, 32, 32, 128}, Tile{2, 16, 16, 64},  Tile{2, 16, 16, 128}, Tile{2, 32, 16, 64},
+    Tile{2, 16, 32, 128}, Tile{2, 32, 32, 64},  Tile{2, 32, 32, 128}, Tile{4, 16, 16, 64},
+    Tile{4, 16, 16, 128}, Tile{1, 16, 64, 128}, Tile{2, 16, 64, 128}, Tile{1, 16, 16, 256},
 };
 inline constexpr Tile kChainTile{4, 16, 16, 64};
 inline constexpr int kChainWarps = 16;

@@ -9,7 +9,7 @@ namespace ttfuse::cuda {
 /// Each warp of the group takes 16 of its 64 rows, which leaves the sums where wgmma would.
 template <class T, int kTokens, int kJ, int kN, bool kIsLeftFirst>
 class MmaSync {
-  static constexpr int kXStepBytes = XTile<T, kTokens, kJ, kIsLeftFirst>::kStepBytes;
+  using X = XTile<T, kTokens, kJ, kIsLeftFirst>;
 
  public:
   using Element = T;
@@ -28,32 +28,42 @@ class MmaSync {
   __device__ static void copy_term(Barrier filled, Transfer first, Transfer second) {
     for (const Transfer& part : {first, second}) {
 #pragma unroll 8
-      for (uint32_t at = lane_index() * 16; at < part.bytes; at += 32 * 16) copy_async<16>(part.to + at, part.from + at);
+      for (uint32_t at = lane_index() * 16; at < part.bytes; at += 32 * 16)
+        copy_async<16>(part.to + at, part.from + at);
     }
     asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(filled.address) : "memory");
   }
   __device__ static void finish_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 
-  __device__ MmaSync(int padded_k, int padded_j) : first_row_bytes_(padded_k * sizeof(T)), second_row_bytes_(padded_j * sizeof(T)) {}
+  __device__ MmaSync(int padded_k, int padded_j)
+      : first_row_bytes_(padded_k * sizeof(T)), second_row_bytes_(padded_j * sizeof(T)) {}
 
   __device__ void first(float (&t)[kTokens * kJ / 2], uint32_t f, uint32_t x) const {
     const int lane = lane_index();
-    f += (threadIdx.x / 32 % 4 * 16 + lane / 8 % 2 * 8) * first_row_bytes_ + lane / 16 * kBrickBytes + lane % 8 * kBrickRowBytes;
+    f += (threadIdx.x / 32 % 4 * 16 + lane / 8 % 2 * 8) * first_row_bytes_ + lane / 16 * kBrickBytes +
+         lane % 8 * kBrickRowBytes;
     // FP32 takes x's columns in the order 0 4 1 5 2 6 3 7, which leaves the sums in the order of an operand.
     const int column = sizeof(T) == 4 ? lane % 8 / 2 + lane % 2 * 4 : lane % 8;
-    x += lane / 8 % 2 * (kXStepBytes / 2) + lane / 16 * kBrickBytes + column * kBrickRowBytes;
+    const uint32_t own =
+        kLeftFirst ? X::swizzled(lane % 16, lane / 16) : X::swizzled(lane / 16 * 8 + column, lane / 8 % 2);
+    const uint32_t strip_bytes = X::strip_bytes(first_row_bytes_ / sizeof(T));
     clear(t);
 #pragma unroll 2
-    for (int step = 0; step < first_row_bytes_ / 32; ++step) {
+    for (unsigned step = 0; step < first_row_bytes_ / 32; ++step) {
       const uint4 a = load_bricks(f + step * 2 * kBrickBytes);
 #pragma unroll
       for (int pair = 0; pair < kTokens * kJ / 16; ++pair) {
-        multiply_pair(t + 8 * pair, a, load_bricks<kLeftFirst>(x + step * kXStepBytes + 2 * pair * kBrickBytes));
+        const unsigned along_strip = kLeftFirst ? pair : step;
+        const unsigned down_strip = kLeftFirst ? step : pair;
+        const uint32_t at =
+            x + along_strip / 4 * strip_bytes + down_strip * 16 * kStripBytes + (own ^ along_strip % 4 * 32);
+        multiply_pair(t + 8 * pair, a, load_bricks<kLeftFirst>(at));
       }
     }
   }
 
-  __device__ void second(float (&y)[kTokens][kN / 2], const float (&t)[kTokens * kJ / 2], uint32_t s, bool accumulate) const {
+  __device__ void second(float (&y)[kTokens][kN / 2], const float (&t)[kTokens * kJ / 2], uint32_t s,
+                         bool accumulate) const {
     constexpr int kStepColumns = 32 / sizeof(T);
     if (!accumulate) clear(y);
     s += lane_index() / 16 * 8 * second_row_bytes_ + lane_index() % 16 * kBrickRowBytes;
@@ -63,7 +73,8 @@ class MmaSync {
       for (int pair = 0; pair < kN / 16; ++pair) {
         const uint4 b = load_bricks(s + 16 * pair * second_row_bytes_ + 2 * step * kBrickBytes);
 #pragma unroll
-        for (int g = 0; g < kTokens; ++g) multiply_pair(y[g] + 8 * pair, as_operand(t + (g * kJ + step * kStepColumns) / 2), b);
+        for (int g = 0; g < kTokens; ++g)
+          multiply_pair(y[g] + 8 * pair, as_operand(t + (g * kJ + step * kStepColumns) / 2), b);
       }
     }
   }
@@ -91,7 +102,7 @@ class MmaSync {
     for (int i = 0; i < sizeof(Sums) / sizeof(float); ++i) reinterpret_cast<float*>(&sums)[i] = 0;
   }
 
-  int first_row_bytes_, second_row_bytes_;
+  uint32_t first_row_bytes_, second_row_bytes_;
 };
 
 }  // namespace ttfuse::cuda

@@ -16,9 +16,10 @@ class Wgmma {
   using Value = std::conditional_t<std::is_same_v<T, __half>, cute::half_t, cute::bfloat16_t>;
   template <int kWidth>
   using AtomShape = cute::Shape<cute::_64, cute::Int<kWidth>, cute::_16>;
-  using FirstAtom = decltype(cute::SM90::GMMA::ss_op_selector<Value, Value, float, AtomShape<kTokens * kJ>, Major::K, kIsLeftFirst ? Major::MN : Major::K>());
+  using FirstAtom = decltype(cute::SM90::GMMA::ss_op_selector < Value, Value, float, AtomShape<kTokens * kJ>, Major::K,
+                             kIsLeftFirst ? Major::MN : Major::K > ());
   using SecondAtom = decltype(cute::SM90::GMMA::rs_op_selector<Value, Value, float, AtomShape<kN>>());
-  static constexpr int kXStepBytes = XTile<T, kTokens, kJ, kIsLeftFirst>::kStepBytes;
+  using X = XTile<T, kTokens, kJ, kIsLeftFirst>;
 
  public:
   using Element = T;
@@ -39,11 +40,13 @@ class Wgmma {
   __device__ static void fence_x() { ptx::fence_proxy_async(ptx::space_shared); }
 
   /// One lane hands both factors to the copy engine.
-  __device__ static void copy_term([[maybe_unused]] Barrier filled, [[maybe_unused]] Transfer first, [[maybe_unused]] Transfer second) {
+  __device__ static void copy_term([[maybe_unused]] Barrier filled, [[maybe_unused]] Transfer first,
+                                   [[maybe_unused]] Transfer second) {
 #ifdef __CUDA_ARCH__
     if (!cute::elect_one_sync()) return;
     for (const Transfer& part : {first, second}) {
-      ptx::cp_async_bulk(ptx::space_cluster, ptx::space_global, &shared_at<char>(part.to), part.from, part.bytes, filled.pointer());
+      ptx::cp_async_bulk(ptx::space_cluster, ptx::space_global, &shared_at<char>(part.to), part.from, part.bytes,
+                         filled.pointer());
     }
     filled.expect(first.bytes + second.bytes);
 #endif
@@ -54,28 +57,36 @@ class Wgmma {
 
   /// ptxas fences every wgmma of a rolled loop, so the steps go out in unrolled batches.
   __device__ void first(float (&t)[kTokens * kJ / 2], uint32_t f, uint32_t x) const {
+    constexpr uint32_t kSwizzled = 1 << 30;
     const Descriptor factor(f, kBrickBytes, padded_k_);
-    const Descriptor tokens(x, kXStepBytes / 2, kBrickBytes / 16);
+    const Descriptor tokens(x, kLeftFirst ? X::strip_bytes(padded_k_) : 16, kSwizzled | 8 * kStripBytes / 16);
     const auto batch = [&](uint32_t done, auto count) {
       cute::warpgroup_arrive();
 #pragma unroll
       for (uint32_t i = 0; i < count; ++i) {
+        const uint32_t x_offset =
+            kLeftFirst ? (done + i) * 16 * kStripBytes : done * (X::strip_bytes(padded_k_) / 4) + i * 32;
         issue<FirstAtom>(t, std::make_index_sequence<kTokens * kJ / 2>{}, i > 0 || done > 0,
-                         factor.at((done + i) * 2 * kBrickBytes), tokens.at((done + i) * kXStepBytes));
+                         factor.at((done + i) * 2 * kBrickBytes), tokens.at(x_offset));
       }
       cute::warpgroup_commit_batch();
     };
     const uint32_t steps = padded_k_ / 16;
     if (steps == 4) return batch(0, cute::_4{});
     if (steps == 2) return batch(0, cute::_2{});
-    if (steps % 4 == 1) batch(0, cute::_1{});
-    else if (steps % 4 == 2) batch(0, cute::_2{});
-    else if (steps % 4 == 3) batch(0, cute::_3{});
+    uint32_t done = 0;
 #pragma unroll 1
-    for (uint32_t done = steps % 4; done < steps; done += 4) batch(done, cute::_4{});
+    for (; done + 4 <= steps; done += 4) batch(done, cute::_4{});
+    if (steps % 4 == 1)
+      batch(done, cute::_1{});
+    else if (steps % 4 == 2)
+      batch(done, cute::_2{});
+    else if (steps % 4 == 3)
+      batch(done, cute::_3{});
   }
 
-  __device__ void second(float (&y)[kTokens][kN / 2], const float (&t)[kTokens * kJ / 2], uint32_t s, bool accumulate) const {
+  __device__ void second(float (&y)[kTokens][kN / 2], const float (&t)[kTokens * kJ / 2], uint32_t s,
+                         bool accumulate) const {
     const Descriptor factor(s, kBrickBytes, padded_j_);
     uint32_t rounded[kTokens * kJ / 4];
 #pragma unroll
@@ -102,12 +113,12 @@ class Wgmma {
   }
 
  private:
-  /// Unswizzled bricks, `inner_bytes` apart along the contracted axis and 16 `outer_chunks` bytes along the other.
+  /// For bricks, `leading_bytes` runs along the contracted axis, and `high` is the other stride over 16.
   struct Descriptor {
     uint32_t low, high;
 
-    __device__ Descriptor(uint32_t address, uint32_t inner_bytes, uint32_t outer_chunks)
-        : low((address >> 4 & 0x3fff) + (inner_bytes << 12)), high(outer_chunks) {}
+    __device__ Descriptor(uint32_t address, uint32_t leading_bytes, uint32_t high)
+        : low((address >> 4 & 0x3fff) + (leading_bytes << 12)), high(high) {}
     __device__ uint64_t at(uint32_t bytes) const { return uint64_t{high} << 32 | (low + (bytes >> 4)); }
   };
 
