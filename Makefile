@@ -8,7 +8,7 @@ CONFIGURE = cmake -S . -B build -G Ninja $(foreach language,C CXX CUDA,-DCMAKE_$
 	$(if $(ARCHS),-DTTFUSE_CUDA_ARCHS="$(ARCHS)") $(CMAKE_FLAGS)
 SOURCES = $(wildcard $(shell git ls-files --cached --others --exclude-standard '*.[ch]' '*.[ch]pp' '*.cu' '*.cuh'))
 
-.PHONY: build test demo lint format configure build-tools format-tools
+.PHONY: build test demo gpu-check lint format configure build-tools format-tools
 
 build: configure
 	cmake --build build --parallel $(JOBS)
@@ -17,6 +17,9 @@ build: configure
 test: build
 	GTEST_BRIEF=1 ctest --test-dir build --verbose --no-tests=error
 	$(VENV)/python -m pytest tests
+
+gpu-check: build
+	scripts/gpu-check
 
 demo: build-tools
 	$(CONFIGURE)

@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 
 #include <fstream>
+#include <iostream>
 #include <iterator>
 #include <sstream>
 
@@ -45,24 +46,39 @@ inline std::vector<Case> read_cases(const std::string& path) {
   return cases;
 }
 
+inline std::string case_label(const Case& c, DType dtype) { return fmt::format("{} {}", c.name, to_string(dtype)); }
+
+/// Every plan here has one.
+inline const PackLayout& pack_of(const Plan& plan) { return plan.pack.value(); }  // NOLINT(bugprone-unchecked-optional-access)
+
 /// Tells a plan from the others of its case.
 inline std::string label(const Plan& plan) {
   return fmt::format("{} cut={} {} padded_j={} {}", to_string(plan.tactic), plan.factors.cut,
-                     to_string(plan.factors.first), plan.pack->padded_j, to_string(plan.tiling));
+                     to_string(plan.factors.first), pack_of(plan).padded_j, to_string(plan.tiling));
 }
 
-/// The plans on every pack of at most `most_bytes`, as if it were resident.
-inline std::vector<Plan> packed_plans(const CostModel& model, const Case& c, DType dtype, size_t most_bytes) {
+inline constexpr size_t kMostPackBytes = size_t{16} << 20;
+
+/// The plans on every pack of at most kMostPackBytes, as if it were resident.
+inline std::vector<Plan> packed_plans(const CostModel& model, const Case& c, DType dtype) {
   const Problem problem{c.shape, dtype, c.shape.full_rank(), c.tokens};
   std::vector<Plan> plans;
   for_each_plan(model, problem, {}, std::numeric_limits<size_t>::max(), [&](Plan plan) {
-    if (!plan.pack || plan.pack->bytes > most_bytes) return;
+    if (!plan.pack || plan.pack->bytes > kMostPackBytes) return;
     plan.predicted_us -= model.pack_us(problem, *plan.pack);
     plans.push_back(plan);
   });
   return plans;
 }
 
-inline constexpr size_t kMostPackBytes = size_t{16} << 20;
+inline int run_main(void (*program)(const std::vector<std::string>&), int count, char** arguments) {
+  try {
+    program({arguments + 1, arguments + count});
+    return 0;
+  } catch (const std::exception& error) {
+    std::cerr << error.what() << "\n";
+    return 1;
+  }
+}
 
 }  // namespace ttfuse::calibrate

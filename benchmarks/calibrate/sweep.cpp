@@ -30,7 +30,7 @@ std::vector<std::byte> random_bytes(int64_t count, DType dtype, double scale) {
 
 /// The fastest few of each tile by the model, so that a tile which the model misjudges is still timed.
 std::vector<Plan> likely_plans(const CostModel& model, const Case& c, DType dtype, size_t most) {
-  std::vector<Plan> plans = packed_plans(model, c, dtype, kMostPackBytes);
+  std::vector<Plan> plans = packed_plans(model, c, dtype);
   std::ranges::sort(plans, {}, &Plan::predicted_us);
   const double best_us = plans.front().predicted_us;
   std::erase_if(plans, [&](const Plan& plan) { return plan.predicted_us > 2.2 * best_us; });
@@ -76,9 +76,9 @@ class Bench {
 
   void measure(const Plan& plan) {
     const Operands operands{cores_, dtype_, dtype_, nullptr};
-    const size_t stride = plan.pack->bytes + kPackAlignment - plan.pack->bytes % kPackAlignment;
+    const size_t stride = pack_of(plan).bytes + kPackAlignment - pack_of(plan).bytes % kPackAlignment;
     if (packed_ != plan.pack) {
-      for (int i = 0; i < kMostCalls; ++i) backend_.pack(operands, *plan.pack, packs_.data() + i * stride, nullptr, 0);
+      for (int i = 0; i < kMostCalls; ++i) backend_.pack(operands, pack_of(plan), packs_.data() + i * stride, nullptr, 0);
       packed_ = plan.pack;
     }
     if (workspace_.size() < plan.workspace_bytes) workspace_ = Buffer(kGpu, plan.workspace_bytes);
@@ -96,7 +96,7 @@ class Bench {
     };
     const double us = timer_.us(case_.tokens > 600 ? kRotation : kMostCalls, call);
     backend_.copy(row.data(), last_row, row.size());
-    std::cout << fmt::format("{},{},{:.2f},{:.2f},{:.1e}\n", case_.name, label(plan), plan.predicted_us, us,
+    std::cout << fmt::format("{},{},{:.2f},{:.2f},{:.1e}\n", case_label(case_, dtype_), label(plan), plan.predicted_us, us,
                              error_of(row));
   }
 
@@ -134,7 +134,7 @@ void sweep(const std::vector<std::string>& arguments) {
     for (const Case& c : read_cases(path)) {
       std::vector<Plan> plans = likely_plans(cuda::backend(0).cost_model(), c, dtype, std::stoul(arguments.at(1)));
       std::ranges::stable_sort(plans, {}, [](const Plan& plan) {
-        return std::tuple(plan.pack->bytes, plan.pack->format, plan.factors.first);
+        return std::tuple(pack_of(plan).bytes, pack_of(plan).format, plan.factors.first);
       });
       Bench bench(c, dtype);
       for (const Plan& plan : plans) bench.measure(plan);
@@ -146,9 +146,4 @@ void sweep(const std::vector<std::string>& arguments) {
 }  // namespace
 }  // namespace ttfuse::calibrate
 
-int main(int count, char** arguments) try {
-  ttfuse::calibrate::sweep({arguments + 1, arguments + count});
-} catch (const std::exception& error) {
-  std::cerr << error.what() << "\n";
-  return 1;
-}
+int main(int count, char** arguments) { return ttfuse::calibrate::run_main(ttfuse::calibrate::sweep, count, arguments); }
