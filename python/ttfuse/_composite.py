@@ -21,13 +21,18 @@ def _merge(cores: Sequence[Tensor]) -> Tensor:
     return torch.einsum("aoir,rpjs->aopijs", _merge(cores[:half]), _merge(cores[half:])).flatten(3, 4).flatten(1, 2)
 
 
-def dense_weight(cores: Sequence[Tensor], rank: int | None, ranks: Sequence[int]) -> Tensor:
-    """W at an active rank, which must be among `ranks` if there are any."""
+def declared_slice(cores: Sequence[Tensor], rank: int | None, ranks: Sequence[int]) -> list[Tensor]:
+    """The cores at an active rank, which must be among `ranks` if there are any."""
     sliced = slice_cores(cores, rank)
     if ranks:
         full, active = (max([core.shape[0] for core in train]) for train in (cores, sliced))
         if not any([min(declared, full) == active for declared in ranks]):  # noqa: C419 - torch.compile needs a list
             raise RuntimeError(f"the active rank is {active}, expected one of the layer's declared ranks {list(ranks)}")
+    return sliced
+
+
+def dense_weight(cores: Sequence[Tensor], rank: int | None, ranks: Sequence[int]) -> Tensor:
+    sliced = declared_slice(cores, rank, ranks)
     # Partial products can leave float16's range even where W does not.
     wide = torch.promote_types(cores[0].dtype, torch.float32)
     return _merge([core.to(wide, copy=len(cores) == 1) for core in sliced])[0, :, :, 0].to(cores[0].dtype)

@@ -38,6 +38,7 @@ class FrozenTTLinear(TTModule):
         activation: str | None = None,
         residual: Tensor | None = None,
     ) -> Tensor:
+        active_rank = self.default_rank if active_rank is None else active_rank
         number = 0 if activation is None else activation_number(activation)
         packs_serve = self._engine_id != 0 and not is_transformed()
         if (dtype := autocast_dtype(x)) is not None:
@@ -61,11 +62,14 @@ class FrozenTTLinear(TTModule):
         if self._engine_id == 0:
             found = f"{DTYPES[self._spec[0]]} on {self.resident.device}"
             raise RuntimeError(f"the layer is {found}, expected float32, float16 or bfloat16 on cpu or cuda for a plan")
+        active_rank = self.default_rank if active_rank is None else active_rank
         return str(ops.frozen_plan(self.resident, self._spec, self._engine_id, tokens, active_rank))
 
     def unfreeze(self) -> TTLinear:
         """A trainable copy."""
-        return TTLinear.from_cores(*self._weights(), self._ranks)
+        layer = TTLinear.from_cores(*self._weights(), self._ranks)
+        layer.default_rank = self.default_rank
+        return layer
 
     def _weights(self) -> tuple[list[Tensor], Tensor | None]:
         return weights_in(self.resident, self._spec)

@@ -74,6 +74,7 @@ class TTLinear(TTModule):
         activation: str | None = None,
         residual: Tensor | None = None,
     ) -> Tensor:
+        active_rank = self.default_rank if active_rank is None else active_rank
         cores, bias = self._weights()
         return tt_linear(x, cores, bias, active_rank, ranks=self._ranks, activation=activation, residual=residual)
 
@@ -81,7 +82,9 @@ class TTLinear(TTModule):
         """A snapshot for inference, which keeps its own cores packed for this device."""
         from ttfuse._frozen import FrozenTTLinear  # That module imports this one.
 
-        return FrozenTTLinear(*self._weights(), self._ranks)
+        frozen = FrozenTTLinear(*self._weights(), self._ranks)
+        frozen.default_rank = self.default_rank
+        return frozen
 
     def _weights(self) -> tuple[list[Tensor], Tensor | None]:
         cores = self.cores

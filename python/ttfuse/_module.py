@@ -20,6 +20,8 @@ def checked_ranks(ranks: Iterable[int]) -> tuple[int, ...]:
 class TTModule(nn.Module, ABC):
     # Integers and not a buffer, so that checking a rank never waits for the device.
     _ranks: tuple[int, ...] = ()
+    # The active rank of calls that give none. A plain attribute, because every call reads it.
+    default_rank: int | None = None
 
     @abstractmethod
     def _weights(self) -> tuple[list[Tensor], Tensor | None]:
@@ -62,6 +64,7 @@ class TTModule(nn.Module, ABC):
 
     def to_dense(self, active_rank: int | None = None) -> Tensor:
         """W at an active rank, shaped like nn.Linear's weight."""
+        active_rank = self.default_rank if active_rank is None else active_rank
         return dense_weight(self._weights()[0], active_rank, self._ranks)
 
     def extra_repr(self) -> str:
