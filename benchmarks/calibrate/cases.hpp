@@ -49,7 +49,9 @@ inline std::vector<Case> read_cases(const std::string& path) {
 inline std::string case_label(const Case& c, DType dtype) { return fmt::format("{} {}", c.name, to_string(dtype)); }
 
 /// Every plan here has one.
-inline const PackLayout& pack_of(const Plan& plan) { return plan.pack.value(); }  // NOLINT(bugprone-unchecked-optional-access)
+inline const PackLayout& pack_of(const Plan& plan) {
+  return plan.pack.value();
+}  // NOLINT(bugprone-unchecked-optional-access)
 
 /// Tells a plan from the others of its case.
 inline std::string label(const Plan& plan) {

@@ -28,12 +28,14 @@ struct Sample {
 std::vector<Sample> read_samples(const std::string& times_path, std::span<const std::string> layer_paths) {
   std::map<std::pair<std::string, std::string>, double> times;
   std::ifstream file(times_path);
-  for (std::string line; std::getline(file, line);) times[{fields(line).at(0), fields(line).at(1)}] = std::stod(fields(line).at(3));
+  for (std::string line; std::getline(file, line);)
+    times[{fields(line).at(0), fields(line).at(1)}] = std::stod(fields(line).at(3));
   const GpuModel model({});
   std::vector<Sample> samples;
   const auto add = [&](Sample sample) {
     for (const Plan& plan : packed_plans(model, sample.source, sample.dtype)) {
-      if (sample.packs.empty() || sample.packs.back().first != pack_of(plan)) sample.packs.emplace_back(pack_of(plan), std::vector<double>{});
+      if (sample.packs.empty() || sample.packs.back().first != pack_of(plan))
+        sample.packs.emplace_back(pack_of(plan), std::vector<double>{});
       const double us = times[{case_label(sample.source, sample.dtype), label(plan)}];
       sample.packs.back().second.push_back(us);
       if (us > 0) sample.best_us = std::min(sample.best_us, us);
@@ -128,8 +130,9 @@ void calibrate(const std::vector<std::string>& arguments) {
   const Constants fitted = fit(start, samples);
   for (const auto& [name, constants] : {std::pair{"before", start}, std::pair{"after", fitted}}) {
     const Score found = score(constants, samples);
-    std::cout << fmt::format("{}: predictions are off by {:.1f}%, and choices take {:.3f}x the best time, over {} cases\n", name,
-                             100 * std::sqrt(found.squared_error), std::exp(found.regret), samples.size());
+    std::cout << fmt::format(
+        "{}: predictions are off by {:.1f}%, and choices take {:.3f}x the best time, over {} cases\n", name,
+        100 * std::sqrt(found.squared_error), std::exp(found.regret), samples.size());
   }
   rewrite_header(arguments.at(0), fitted);
 }
@@ -137,4 +140,6 @@ void calibrate(const std::vector<std::string>& arguments) {
 }  // namespace
 }  // namespace ttfuse::calibrate
 
-int main(int count, char** arguments) { return ttfuse::calibrate::run_main(ttfuse::calibrate::calibrate, count, arguments); }
+int main(int count, char** arguments) {
+  return ttfuse::calibrate::run_main(ttfuse::calibrate::calibrate, count, arguments);
+}

@@ -78,7 +78,8 @@ class Bench {
     const Operands operands{cores_, dtype_, dtype_, nullptr};
     const size_t stride = pack_of(plan).bytes + kPackAlignment - pack_of(plan).bytes % kPackAlignment;
     if (packed_ != plan.pack) {
-      for (int i = 0; i < kMostCalls; ++i) backend_.pack(operands, pack_of(plan), packs_.data() + i * stride, nullptr, 0);
+      for (int i = 0; i < kMostCalls; ++i)
+        backend_.pack(operands, pack_of(plan), packs_.data() + i * stride, nullptr, 0);
       packed_ = plan.pack;
     }
     if (workspace_.size() < plan.workspace_bytes) workspace_ = Buffer(kGpu, plan.workspace_bytes);
@@ -96,8 +97,8 @@ class Bench {
     };
     const double us = timer_.us(case_.tokens > 600 ? kRotation : kMostCalls, call);
     backend_.copy(row.data(), last_row, row.size());
-    std::cout << fmt::format("{},{},{:.2f},{:.2f},{:.1e}\n", case_label(case_, dtype_), label(plan), plan.predicted_us, us,
-                             error_of(row));
+    std::cout << fmt::format("{},{},{:.2f},{:.2f},{:.1e}\n", case_label(case_, dtype_), label(plan), plan.predicted_us,
+                             us, error_of(row));
   }
 
  private:
@@ -146,4 +147,6 @@ void sweep(const std::vector<std::string>& arguments) {
 }  // namespace
 }  // namespace ttfuse::calibrate
 
-int main(int count, char** arguments) { return ttfuse::calibrate::run_main(ttfuse::calibrate::sweep, count, arguments); }
+int main(int count, char** arguments) {
+  return ttfuse::calibrate::run_main(ttfuse::calibrate::sweep, count, arguments);
+}

@@ -22,6 +22,9 @@ struct Call {
   size_t workspace_bytes = 0;
   Stream stream = nullptr;
   int threads = 0;  ///< CPU threads. 0 takes OpenMP's setting.
+  /// Unless this is host, `device_ranks` replaces `rank`. A token whose rank there is not allowed gets a row of NaN.
+  RankSource rank_source = RankSource::host;
+  const int32_t* device_ranks = nullptr;
 };
 
 inline constexpr size_t kWorkspaceAlignment = 64;

@@ -17,6 +17,9 @@ struct Options {
   /// A limit on cores, bias and packs together; the cores and bias are kept whatever it is.
   /// By default max(4 x cores, dense / 8, 1 MiB).
   std::optional<size_t> max_resident_bytes = {};
+  /// Prepares for calls whose ranks are on the device. A GPU then keeps packs for every allowed rank, and the
+  /// constructor throws, naming the bytes needed, if they pass the limit.
+  bool device_ranks = false;
 };
 
 /// All that is known of a layer without its values.
@@ -53,8 +56,14 @@ class Engine {
 
   /// The fastest plan, by the cost model, that needs no more than `max_workspace_bytes`.
   [[nodiscard]] Plan plan(int64_t tokens, int64_t rank = kFullRank, size_t max_workspace_bytes = kAnyWorkspace) const;
+  /// The same for any source of ranks. With RankSource::host, it is for the full rank.
+  [[nodiscard]] Plan plan(int64_t tokens, RankSource source, size_t max_workspace_bytes = kAnyWorkspace) const;
+  /// The plan that Layer::run takes for this call.
+  [[nodiscard]] Plan plan(const Call& call) const;
   /// Every such plan, fastest first.
   [[nodiscard]] std::vector<Plan> plans(int64_t tokens, int64_t rank = kFullRank,
+                                        size_t max_workspace_bytes = kAnyWorkspace) const;
+  [[nodiscard]] std::vector<Plan> plans(int64_t tokens, RankSource source,
                                         size_t max_workspace_bytes = kAnyWorkspace) const;
 
   /// Does not allocate or synchronise.

@@ -15,7 +15,7 @@ class Layer {
   [[nodiscard]] const Engine& engine() const { return engine_; }
 
   /// Runs the fastest plan that fits the call's workspace. Does not allocate or synchronise.
-  void run(const Call& call) const { run(engine_.plan(call.tokens, call.rank, call.workspace_bytes), call); }
+  void run(const Call& call) const { run(engine_.plan(call), call); }
   /// Runs a plan made for the call's tokens and rank.
   void run(const Plan& plan, const Call& call) const { engine_.run(plan, resident_.data(), call); }
 

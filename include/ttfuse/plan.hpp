@@ -6,6 +6,8 @@
 #include <string>
 #include <string_view>
 
+#include "ttfuse/types.hpp"
+
 namespace ttfuse {
 
 enum class Tactic {
@@ -76,6 +78,8 @@ struct Plan {
   int64_t rank;
   Factoring factors;
   Tiling tiling = {};
+  /// Unless this is host, the rank, the arithmetic and the time are those of the highest allowed rank.
+  RankSource rank_source = RankSource::host;
   /// Absent if the tactic reads the cores.
   std::optional<PackLayout> pack = {};
   /// Where the pack lies in the resident bytes. Absent if it is merged into the workspace on every call.

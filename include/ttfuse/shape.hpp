@@ -13,6 +13,8 @@ inline constexpr int kMaxCores = 64;
 inline constexpr int64_t kMaxBond = 8192;
 inline constexpr int64_t kMaxFeatures = int64_t{1} << 24;
 inline constexpr int64_t kMaxCoreElements = std::numeric_limits<int32_t>::max();
+/// The largest bond of a layer whose rank is chosen on a GPU.
+inline constexpr int64_t kMaxDeviceRank = 512;
 
 /// Like any rank at or above the largest bond, this means the whole layer.
 inline constexpr int64_t kFullRank = std::numeric_limits<int64_t>::max();
@@ -44,7 +46,9 @@ class Shape {
   [[nodiscard]] std::vector<int64_t> out_modes() const;
   [[nodiscard]] std::vector<int64_t> bonds() const;
 
-  /// Clamps `rank` to the full rank. Throws if it is below 1, or if ranks are declared and it is not among them.
+  /// False if `rank` is below 1, or if ranks are declared and it is not among them.
+  [[nodiscard]] bool allows(int64_t rank, std::span<const int64_t> declared) const;
+  /// Clamps `rank` to the full rank. Throws unless it is allowed.
   [[nodiscard]] int64_t active_rank(int64_t rank, std::span<const int64_t> declared = {}) const;
   /// Throws unless the last of `x_shape` is in_features. Returns the tokens: the product of the others.
   [[nodiscard]] int64_t tokens_of(std::span<const int64_t> x_shape) const;

@@ -32,6 +32,9 @@ struct Device {
 /// "cpu" or "cuda:N".
 std::string to_string(Device device);
 
+/// Where a call's rank comes from: its arguments, one INT32 on the device, or one there for each token.
+enum class RankSource { host, device, per_token };
+
 /// A cudaStream_t. Null is the default stream; the CPU ignores it.
 using Stream = void*;
 

@@ -32,11 +32,10 @@ function(ttfuse_kernels name)
 endfunction()
 
 ttfuse_kernels(ttfuse_kernels FLAGS ${portable_flags}
-               SOURCES activation.cu chain.cu form_dense.cu lowrank.cu pack.cu timer.cu traits.cu)
+               SOURCES activation.cu chain.cu form_dense.cu pack.cu timer.cu traits.cu)
 # The kernels with a table of tiles are compiled once for each type, to build in parallel.
 foreach(dtype f32 f16 bf16)
-  ttfuse_kernels(ttfuse_decode_${dtype} DTYPE ${dtype} SOURCES decode.cu FLAGS ${portable_flags})
-  ttfuse_kernels(ttfuse_mma_sync_${dtype} DTYPE ${dtype} SOURCES sm80/kron.cu FLAGS ${portable_flags})
+  ttfuse_kernels(ttfuse_mma_sync_${dtype} DTYPE ${dtype} SOURCES decode.cu lowrank.cu sm80/kron.cu FLAGS ${portable_flags})
   if(90a IN_LIST archs AND NOT dtype STREQUAL f32)
     ttfuse_kernels(ttfuse_wgmma_${dtype} DTYPE ${dtype} SOURCES sm90/kron.cu FLAGS -gencode=arch=compute_90a,code=sm_90a)
   endif()

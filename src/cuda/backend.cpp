@@ -35,21 +35,9 @@ class CudaBackend final : public Backend {
   void run(const Plan& plan, const Operands& operands, const void* pack, const Call& call) const override {
     const DeviceScope scope(device_);
     const Job job{plan, operands, pack, call};
-    switch (plan.tactic) {
-      case Tactic::kron:
-        if (operands.dtype == DType::f32) return launch_kron_mma_sync<DType::f32>(job);
-        return operands.dtype == DType::f16 ? launch_kron<DType::f16>(job) : launch_kron<DType::bf16>(job);
-      case Tactic::decode:
-        if (operands.dtype == DType::f32) return launch_decode<DType::f32>(job);
-        return operands.dtype == DType::f16 ? launch_decode<DType::f16>(job) : launch_decode<DType::bf16>(job);
-      case Tactic::lowrank:
-        return launch_lowrank(job);
-      case Tactic::chain:
-        return launch_chain(job);
-      case Tactic::rebuild:
-      case Tactic::gemms:
-        return run_library_tactic(library_, job);
-    }
+    if (operands.dtype == DType::f32) return launch<DType::f32>(job);
+    if (operands.dtype == DType::f16) return launch<DType::f16>(job);
+    launch<DType::bf16>(job);
   }
 
   [[nodiscard]] void* allocate(size_t bytes) const override {
@@ -85,11 +73,23 @@ class CudaBackend final : public Backend {
   }
 
   template <DType kType>
-  void launch_kron(const Job& job) const {
-    if constexpr (TTFUSE_HAS_WGMMA) {
-      if (model_.traits().has_wgmma) return launch_kron_wgmma<kType>(job);
+  void launch(const Job& job) const {
+    switch (job.plan.tactic) {
+      case Tactic::kron:
+        if constexpr (TTFUSE_HAS_WGMMA && kType != DType::f32) {
+          if (model_.traits().has_wgmma) return launch_kron_wgmma<kType>(job);
+        }
+        return launch_kron_mma_sync<kType>(job);
+      case Tactic::decode:
+        return launch_decode<kType>(job);
+      case Tactic::lowrank:
+        return launch_lowrank<kType>(job);
+      case Tactic::chain:
+        return launch_chain(job);
+      case Tactic::rebuild:
+      case Tactic::gemms:
+        return run_library_tactic(library_, job);
     }
-    launch_kron_mma_sync<kType>(job);
   }
 
   int device_;

@@ -1,13 +1,14 @@
 // The decode kernel on a pack. The block's x, y and z axes share out k, j and the terms, and a cluster's blocks share
 // out the terms further.
 #include "cuda/decode.cuh"
+#include "cuda/ranks.cuh"
 #include "plan/gpu_smem.hpp"
 
 namespace ttfuse::cuda {
 namespace {
 
 /// Each 64 bytes of these costs a miss in the constant cache, so they are small and in the order of use.
-template <class T>
+template <class T, class Ranks>
 struct DecodeParams {
   const char* factors;
   uint32_t pair_bytes, second_in_pair, first_row_bytes, second_row_bytes;
@@ -16,20 +17,21 @@ struct DecodeParams {
   int terms;
   uint8_t k_warps, j_warps, term_warps, warps;
   Output<T> output;
-  uint32_t prefetch_bytes;
+  bool has_later_units;
+  Ranks ranks;
 };
 
-template <class T, int kTokens, int kJ, int kN, int kKBytes, bool kAligned>
+template <class T, class Ranks, int kTokens, int kJ, int kN, int kKBytes, bool kAligned>
 class DecodeBlock {
   using Unit = DecodeUnit<T, kTokens, kJ, kN, kKBytes>;
   static constexpr int kValues = kTokens * kN * kDecodeRows;
   static constexpr int kPatchBytes = kValues * sizeof(float);
 
  public:
-  using Element = T;
+  using Params = DecodeParams<T, Ranks>;
   static constexpr int kMaxThreads = 32 * max_decode_warps({kTokens, kJ, kN, kKBytes}, sizeof(T));
 
-  __device__ explicit DecodeBlock(const DecodeParams<T>& params)
+  __device__ explicit DecodeBlock(const Params& params)
       : p_(params),
         part_(blockIdx.x & ((1 << p_.split_log2) - 1)),
         m_begin_((blockIdx.x >> p_.split_log2) * kDecodeRows),
@@ -39,34 +41,39 @@ class DecodeBlock {
         thread_(warp_ * 32 + lane_index()) {}
 
   __device__ void run() const {
-    const uint32_t own = lane_index() * 16;
-    const PatchFactors factors{p_.factors + ((blockIdx.x >> p_.split_log2) * p_.first_row_bytes + own),
-                               p_.factors + (p_.second_in_pair + blockIdx.y * (kN / 16) * p_.second_row_bytes + own),
-                               p_.pair_bytes,
-                               p_.pair_bytes,
-                               p_.second_row_bytes,
-                               p_.padded_n - n_begin_};
     const int first_pair = (threadIdx.z << p_.split_log2) + part_;
     int pair = first_pair;
     int j = threadIdx.y * kJ;
     int k = threadIdx.x / 32 * Unit::kK;
     Unit unit;
-    unit.load_factors(factors, pair, j, k, p_.input.k - k);
-    unit.template load_x<T, kAligned>(p_.input, token_, j, k);
+    const int asked_rank = p_.ranks.read(token_);
+    if (Ranks::kOnDevice) unit.template load_x<T, kAligned>(p_.input, token_, j, k);
+    const ActiveRank rank = p_.ranks.resolve(p_.factors, p_.terms, asked_rank);
+    const uint32_t own = lane_index() * 16;
+    const PatchFactors factors{rank.factors + ((blockIdx.x >> p_.split_log2) * p_.first_row_bytes + own),
+                               rank.factors + (p_.second_in_pair + blockIdx.y * (kN / 16) * p_.second_row_bytes + own),
+                               p_.pair_bytes,
+                               p_.pair_bytes,
+                               p_.second_row_bytes,
+                               p_.padded_n - n_begin_};
+    // The warps are counted for the highest rank.
+    const bool has_unit = !Ranks::kOnDevice || 2 * pair < rank.terms;
+    if (has_unit) unit.load_factors(factors, pair, j, k, p_.input.k - k);
+    if (!Ranks::kOnDevice) unit.template load_x<T, kAligned>(p_.input, token_, j, k);
 
     // All this is hidden behind those loads.
-    prefetch_later_units();
+    prefetch_later_units(rank);
     const Inbox inbox{{shared_base()}};
     if (p_.split_log2 > 0) inbox.open(thread_ == 0, kPatchBytes);
-    const float scale = p_.output.load_scale();
+    const float scale = rank.load_scale<T>();
     const auto first_slot = slot(thread_);
 
     typename Unit::Sums y = {};
 #pragma unroll 1
-    for (;;) {
-      unit.accumulate(y, 2 * pair + 1 < p_.terms);
+    while (has_unit) {
+      unit.accumulate(y, 2 * pair + 1 < rank.terms);
       pair += p_.term_warps << p_.split_log2;
-      if (2 * pair >= p_.terms) {
+      if (2 * pair >= rank.terms) {
         pair = first_pair;
         k += p_.k_warps * Unit::kK;
         if (k >= p_.input.k) {
@@ -101,11 +108,11 @@ class DecodeBlock {
   __device__ auto slot(int value) const { return slot_in_patch<kN>(p_.output, value, token_, m_begin_, n_begin_); }
 
   /// A warp with several units would wait for device memory on each, so the grid asks L2 for the whole pack at once.
-  __device__ void prefetch_later_units() const {
-    if (p_.prefetch_bytes == 0) return;
+  __device__ void prefetch_later_units(const ActiveRank& rank) const {
+    if (!p_.has_later_units) return;
     const uint32_t block = (blockIdx.z * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x;
     const uint64_t at = (uint64_t{block} * p_.warps * 32 + thread_) * 64;
-    if (at < p_.prefetch_bytes) prefetch(p_.factors + at);
+    if (at < (rank.terms + 1) / 2 * p_.pair_bytes) prefetch(rank.factors + at);
   }
 
   __device__ void store(uint32_t patches, int count, bool owned_only, typename Output<T>::Slot slot,
@@ -120,21 +127,18 @@ class DecodeBlock {
     }
   }
 
-  const DecodeParams<T>& p_;
+  const Params& p_;
   const int part_, m_begin_, n_begin_, token_, warp_, thread_;
 };
 
 template <class Block>
-__global__ __launch_bounds__(Block::kMaxThreads, 1) void decode_kernel(
-    const __grid_constant__ DecodeParams<typename Block::Element> params) {
+__global__ __launch_bounds__(Block::kMaxThreads,
+                             1) void decode_kernel(const __grid_constant__ typename Block::Params params) {
   Block(params).run();
 }
 
-}  // namespace
-
-template <>
-void launch_decode<DType::TTFUSE_DTYPE>(const Job& job) {
-  using T = Element<DType::TTFUSE_DTYPE>;
+template <class T, const auto& kTiles, class Ranks>
+void launch_with(const Job& job, const Ranks& ranks) {
   const Tiling& tiling = job.plan.tiling;
   const Factoring& f = job.plan.factors;
   const auto [first, second, elements] = placement_of(job.layout());
@@ -142,33 +146,53 @@ void launch_decode<DType::TTFUSE_DTYPE>(const Job& job) {
   const auto term_bytes = static_cast<uint32_t>(second.term_stride * sizeof(T));
   const bool has_later_units =
       2 * term_warps * tiling.split < f.terms || tiling.k_warps * tiling.k < f.k || tiling.j_warps * tiling.j < f.j;
-  const DecodeParams<T> params{.factors = reinterpret_cast<const char*>(job.factors()),
-                               .pair_bytes = 2 * term_bytes,
-                               .second_in_pair = static_cast<uint32_t>(second.base * sizeof(T)),
-                               .first_row_bytes = static_cast<uint32_t>(16 * first.padded_columns * sizeof(T)),
-                               .second_row_bytes = static_cast<uint32_t>(32 * second.padded_columns * sizeof(T)),
-                               .split_log2 = std::countr_zero<unsigned>(tiling.split),
-                               .padded_n = second.padded_rows,
-                               .input = Input(job),
-                               .terms = static_cast<int>(f.terms),
-                               .k_warps = static_cast<uint8_t>(tiling.k_warps),
-                               .j_warps = static_cast<uint8_t>(tiling.j_warps),
-                               .term_warps = static_cast<uint8_t>(term_warps),
-                               .warps = static_cast<uint8_t>(tiling.warps),
-                               .output = Output<T>(job),
-                               .prefetch_bytes = has_later_units ? static_cast<uint32_t>(f.terms * term_bytes) : 0};
-  const Grid grid{dim3(ceil_div(f.m, kDecodeRows) * tiling.split, ceil_div(f.n, tiling.n), tiling.lanes),
+  const DecodeParams<T, Ranks> params{.factors = reinterpret_cast<const char*>(job.factors()),
+                                      .pair_bytes = 2 * term_bytes,
+                                      .second_in_pair = static_cast<uint32_t>(second.base * sizeof(T)),
+                                      .first_row_bytes = static_cast<uint32_t>(16 * first.padded_columns * sizeof(T)),
+                                      .second_row_bytes = static_cast<uint32_t>(32 * second.padded_columns * sizeof(T)),
+                                      .split_log2 = std::countr_zero<unsigned>(tiling.split),
+                                      .padded_n = second.padded_rows,
+                                      .input = Input(job),
+                                      .terms = static_cast<int>(f.terms),
+                                      .k_warps = static_cast<uint8_t>(tiling.k_warps),
+                                      .j_warps = static_cast<uint8_t>(tiling.j_warps),
+                                      .term_warps = static_cast<uint8_t>(term_warps),
+                                      .warps = static_cast<uint8_t>(tiling.warps),
+                                      .output = Output<T>(job),
+                                      .has_later_units = has_later_units,
+                                      .ranks = ranks};
+  const Grid grid{dim3(ceil_div(f.m, kDecodeRows) * tiling.split, ceil_div(f.n, tiling.n),
+                       ceil_div(job.call.tokens, tiling.tokens)),
                   dim3(32 * tiling.k_warps, tiling.j_warps, term_warps), job.plan.smem_bytes, tiling.split};
-  with_tile<kDecodeTiles>({tiling.tokens, tiling.j, tiling.n, tiling.k * int{sizeof(T)}}, [&](auto index) {
-    constexpr Tile kTile = kDecodeTiles[decltype(index)::value];
+  with_tile<kTiles>({tiling.tokens, tiling.j, tiling.n, tiling.k * int{sizeof(T)}}, [&](auto index) {
+    constexpr Tile kTile = kTiles[decltype(index)::value];
     if (params.input.alignment == 16) {
-      launch<decode_kernel<DecodeBlock<T, kTile.tokens, kTile.j, kTile.n, kTile.k_bytes, true>>>(grid, job.call.stream,
-                                                                                                 params);
+      launch<decode_kernel<DecodeBlock<T, Ranks, kTile.tokens, kTile.j, kTile.n, kTile.k_bytes, true>>>(
+          grid, job.call.stream, params);
     } else {
-      launch<decode_kernel<DecodeBlock<T, kTile.tokens, kTile.j, kTile.n, kTile.k_bytes, false>>>(grid, job.call.stream,
-                                                                                                  params);
+      launch<decode_kernel<DecodeBlock<T, Ranks, kTile.tokens, kTile.j, kTile.n, kTile.k_bytes, false>>>(
+          grid, job.call.stream, params);
     }
   });
+}
+
+}  // namespace
+
+template <>
+void launch_decode<DType::TTFUSE_DTYPE>(const Job& job) {
+  using T = Element<DType::TTFUSE_DTYPE>;
+  const int64_t most_tokens = int64_t{kMaxGridSide} * job.plan.tiling.tokens;
+  for (int64_t begin = 0; begin < job.call.tokens; begin += most_tokens) {
+    const Call rows =
+        rows_of(job.call, begin, std::min(most_tokens, job.call.tokens - begin), sizeof(T), job.out_features());
+    const Job part{job.plan, job.operands, job.pack, rows};
+    if (job.plan.rank_source == RankSource::host) {
+      launch_with<T, kDecodeTiles>(part, HostRank(part));
+    } else {
+      launch_with<T, kDeviceRankDecodeTiles>(part, DeviceRanks(part));
+    }
+  }
 }
 
 }  // namespace ttfuse::cuda

@@ -1,4 +1,4 @@
-// From FP32 sums to y: scale, bias, residual, activation and one rounding.
+// From FP32 sums to y: bias, residual, activation and one rounding.
 #pragma once
 
 #include "cuda/launch.cuh"
@@ -18,7 +18,6 @@ struct Output {
   T* y;
   const T* bias;
   const T* residual;
-  const PackScales* scales;
   int tokens, features, rows, columns;
   int alignment;  ///< Of every row of those matrices, in bytes.
   Activation activation;
@@ -27,7 +26,6 @@ struct Output {
       : y(static_cast<T*>(job.call.y)),
         bias(static_cast<const T*>(job.operands.bias)),
         residual(static_cast<const T*>(job.call.residual)),
-        scales(job.scales()),
         tokens(job.call.tokens),
         features(job.out_features()),
         rows(features / columns),
@@ -38,9 +36,6 @@ struct Output {
   /// As the cut sees it: m x n with the left half first, and n x m with the right.
   explicit Output(const Job& job)
       : Output(job, job.plan.factors.first == Side::left ? job.plan.factors.n : job.plan.factors.m) {}
-
-  /// Call this early: the read misses every cache.
-  __device__ float load_scale() const { return std::is_same_v<T, __half> && scales != nullptr ? scales->output : 1.0F; }
 
   __device__ void prefetch_bias(int row, int column) const {
     if (bias != nullptr && row < rows && column < columns) prefetch(bias + row * columns + column);

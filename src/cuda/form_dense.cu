@@ -7,6 +7,8 @@
 namespace ttfuse::cuda {
 namespace {
 
+constexpr int kWarps = 8;
+
 /// The first `count` values of 16 bytes, with zeros after them: a pack may hold more terms than the rank uses.
 template <class T>
 __device__ uint4 keep_first(uint4 values, int count) {
@@ -36,10 +38,10 @@ struct FormParams {
 
 /// Stores runs of kRun values, which divides the right half's columns.
 template <class T, int kRun>
-__global__ __launch_bounds__(kPanelWarps * 32) void form_dense_kernel(const __grid_constant__ FormParams<T> p) {
+__global__ __launch_bounds__(kWarps * 32) void form_dense_kernel(const __grid_constant__ FormParams<T> p) {
   using Product = Panel<T, 2>;
   int left_begin, right_begin;
-  p.right_panels(left_begin, right_begin, blockIdx.x * kPanelWarps + warp_index());
+  p.right_panels(left_begin, right_begin, blockIdx.x * kWarps + warp_index());
   left_begin *= kPanel;
   right_begin *= kPanel;
   Product product;
@@ -92,8 +94,7 @@ void launch_form_dense(const Job& job, void* dense, int64_t pitch) {
     const FormParams<T> params{entries(left),          entries(right), static_cast<int>(job.plan.factors.terms),
                                left.padded_terms,      right.rows,     cutlass::FastDivmod(right_panels),
                                static_cast<T*>(dense), pitch};
-    const Grid grid{dim3(ceil_div(int64_t{right_panels} * ceil_div(params.left.count, kPanel), kPanelWarps)),
-                    kPanelWarps * 32};
+    const Grid grid{dim3(ceil_div(int64_t{right_panels} * ceil_div(params.left.count, kPanel), kWarps)), kWarps * 32};
     if (right.columns % 8 == 0) return launch<form_dense_kernel<T, 8>>(grid, job.call.stream, params);
     if (right.columns % 4 == 0) return launch<form_dense_kernel<T, 4>>(grid, job.call.stream, params);
     launch<form_dense_kernel<T, 1>>(grid, job.call.stream, params);

@@ -15,7 +15,7 @@ struct Job {
   [[nodiscard]] const PackLayout& layout() const { return *plan.pack; }  // NOLINT(bugprone-unchecked-optional-access)
   /// The packed values, after the header.
   [[nodiscard]] const std::byte* factors() const {
-    return static_cast<const std::byte*>(pack) + pack_header_bytes(operands.dtype, layout().factors.terms);
+    return static_cast<const std::byte*>(pack) + pack_header_bytes(operands.dtype);
   }
   /// Null where the factors carry their own scale.
   [[nodiscard]] const PackScales* scales() const {
@@ -33,8 +33,9 @@ template <DType kType>
 void launch_kron_mma_sync(const Job& job);
 template <DType kType>
 void launch_decode(const Job& job);
-void launch_chain(const Job& job);
+template <DType kType>
 void launch_lowrank(const Job& job);
+void launch_chain(const Job& job);
 /// Writes W, divided by the pack's output scale, as out_features rows of `pitch` elements.
 void launch_form_dense(const Job& job, void* dense, int64_t pitch);
 /// Applies the call's activation to y in place.

@@ -11,12 +11,11 @@ template <class T>
 struct PackParams {
   PackScales* header;
   T* values;
+  TermMagnitudes* magnitudes;
   HalfPlacement halves[2];
   int first_blocks, terms;
   int second_exponent;  ///< The largest entry of S ends up just under 2 to this power.
   Merger<T> merger;
-
-  __device__ TermMagnitudes* magnitudes() const { return reinterpret_cast<TermMagnitudes*>(header + 1); }
 };
 
 /// A block's run of entries, in row-major order over one padded half, with every term of each.
@@ -59,7 +58,7 @@ __global__ __launch_bounds__(kThreads) void measure_kernel(const __grid_constant
       largest = fmaxf(largest, size);
     }
     // The order of these sums varies, but only their exponents are used.
-    TermMagnitudes& magnitudes = p.magnitudes()[term];
+    TermMagnitudes& magnitudes = p.magnitudes[term];
     atomicMax(reinterpret_cast<int*>(run.half == 0 ? &magnitudes.first_max : &magnitudes.second_max),
               __float_as_int(largest));
     if (run.half == 0) {
@@ -86,7 +85,7 @@ __device__ void balance(const PackParams<__half>& p, const Run<__half>& run) {
   if (threadIdx.x == 0) largest_exponent = kLeastExponent;
   __syncthreads();
   for (int term = threadIdx.x; term < p.terms; term += kThreads) {
-    const TermMagnitudes magnitudes = p.magnitudes()[term];
+    const TermMagnitudes magnitudes = p.magnitudes[term];
     if (magnitudes.first_max > 0 && magnitudes.second_max > 0) {
       atomicMax(&largest_exponent, exponent_above(magnitudes.second_max) + first_exponent(magnitudes, p.halves[0]));
     }
@@ -95,7 +94,7 @@ __device__ void balance(const PackParams<__half>& p, const Run<__half>& run) {
   const int output_exponent = largest_exponent - p.second_exponent;
   if (blockIdx.x == 0 && threadIdx.x == 0) *p.header = {.output = ldexpf(1, output_exponent), .zero = 0, .one = 1};
   for (int term = threadIdx.x; term < p.terms; term += kThreads) {
-    const TermMagnitudes magnitudes = p.magnitudes()[term];
+    const TermMagnitudes magnitudes = p.magnitudes[term];
     const int exponent = first_exponent(magnitudes, p.halves[0]);
     // A term whose F is zero set no bound on its S.
     const int shift = run.half == 0 ? -exponent : magnitudes.first_max > 0 ? exponent - output_exponent : -300;
@@ -131,11 +130,12 @@ void launch_pack(const Operands& operands, const PackLayout& layout, void* pack,
       return ceil_div(int64_t{half.padded_rows} * half.padded_columns, merger.smem().entries);
     };
     const int terms = static_cast<int>(layout.factors.terms);
-    const size_t header_bytes = pack_header_bytes(operands.dtype, terms);
+    T* values = reinterpret_cast<T*>(static_cast<std::byte*>(pack) + pack_header_bytes(operands.dtype));
     // A plain pack's terms are summed into W, which must fit FP16 too.
     const int headroom = layout.format == PackLayout::Format::plain ? std::bit_width<unsigned>(terms) : 0;
     const PackParams<T> params{static_cast<PackScales*>(pack),
-                               reinterpret_cast<T*>(static_cast<std::byte*>(pack) + header_bytes),
+                               values,
+                               reinterpret_cast<TermMagnitudes*>(values + elements),
                                {first, second},
                                static_cast<int>(blocks_for(first)),
                                terms,
@@ -143,7 +143,9 @@ void launch_pack(const Operands& operands, const PackLayout& layout, void* pack,
                                merger};
     const Grid grid{dim3(blocks_for(first) + blocks_for(second)), kThreads, static_cast<size_t>(merger.smem().total)};
     if constexpr (std::is_same_v<T, __half>) {
-      check(cudaMemsetAsync(pack, 0, header_bytes, static_cast<cudaStream_t>(stream)), "clear a pack's header");
+      check(cudaMemsetAsync(params.magnitudes, 0, pack_trailer_bytes(operands.dtype, terms),
+                            static_cast<cudaStream_t>(stream)),
+            "clear a pack's magnitudes");
       launch<measure_kernel>(grid, stream, params);
     }
     launch<pack_kernel<T>>(grid, stream, params);

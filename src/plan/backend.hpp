@@ -3,6 +3,7 @@
 #include <span>
 
 #include "plan/cost_model.hpp"
+#include "plan/rank_table.hpp"
 #include "ttfuse/call.hpp"
 #include "ttfuse/weights.hpp"
 
@@ -14,7 +15,20 @@ struct Operands {
   DType core_dtype;                 ///< `dtype` or f32.
   DType dtype;                      ///< Of x, y and the bias.
   const void* bias;
+  /// For device-side ranks. The pack that comes with it is then the start of the resident bytes.
+  const RankTable* rank_table = nullptr;
 };
+
+/// `count` tokens of a call that has an x_stride, from token `begin` on.
+inline Call rows_of(Call call, int64_t begin, int64_t count, size_t element_bytes, int64_t out_features) {
+  call.x = static_cast<const std::byte*>(call.x) + begin * call.x_stride * element_bytes;
+  call.y = static_cast<std::byte*>(call.y) + begin * out_features * element_bytes;
+  if (call.residual != nullptr)
+    call.residual = static_cast<const std::byte*>(call.residual) + begin * out_features * element_bytes;
+  if (call.rank_source == RankSource::per_token) call.device_ranks += begin;
+  call.tokens = count;
+  return call;
+}
 
 /// Carries out plans on one device. Arguments are checked before they get here.
 class Backend {

@@ -20,6 +20,7 @@ struct Problem {
   int64_t tokens;
   /// The cores are known to be contiguous and of `dtype`.
   bool has_plain_cores = false;
+  RankSource rank_source = RankSource::host;
   /// A model may leave out plans that it knows to be slower than this.
   double ceiling_us = std::numeric_limits<double>::infinity();
 };
@@ -32,6 +33,8 @@ class CostModel {
 
   /// Names the pack formats. It changes whenever the bytes of a given PackLayout would.
   [[nodiscard]] virtual uint64_t format_id() const = 0;
+  /// Whether device-side ranks are out of the host's reach, so that kernels must look their packs up in a table.
+  [[nodiscard]] virtual bool needs_rank_tables() const { return false; }
   /// The ways to pack a cut. They do not depend on the tokens.
   virtual void for_each_pack(const Problem& problem, const Factoring& factors, Visitor<PackLayout> visit) const = 0;
   /// The ways to run the first `factors.terms` terms of a pack.

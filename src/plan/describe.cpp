@@ -39,7 +39,7 @@ std::string to_string(const Tiling& tiling) {
 std::string to_string(const Plan& plan) {
   const Factoring& f = plan.factors;
   return fmt::format(
-      "tactic         {} for {} tokens at rank {}\n"
+      "tactic         {} for {} tokens at {}rank {}\n"
       "cut            after {} cores, {} half first: {} terms of {} x {}, then {} x {}\n"
       "factors        {}\n"
       "tiling         {}\n"
@@ -48,7 +48,8 @@ std::string to_string(const Plan& plan) {
       "workspace      {} bytes\n"
       "resident       {} bytes\n"
       "shared memory  {} bytes a block",
-      to_string(plan.tactic), plan.tokens, plan.rank, f.cut, to_string(f.first), f.terms, f.m, f.k, f.n, f.j,
+      to_string(plan.tactic), plan.tokens, plan.rank_source == RankSource::host ? "" : "device-side ranks up to ",
+      plan.rank, f.cut, to_string(f.first), f.terms, f.m, f.k, f.n, f.j,
       plan.pack_offset ? "packed beforehand"
       : plan.pack      ? "merged into the workspace"
                        : "read from the cores",

@@ -4,9 +4,9 @@ namespace ttfuse {
 
 /// The cost model's constants, fitted to an H100 by benchmarks/calibrate. Times are SM cycles unless named otherwise.
 struct GpuCalibration {
-  double sm_bytes_per_cycle = 76.66;    ///< From L2 into one SM.
-  double l2_bytes_per_cycle = 5926;  ///< From L2 into all of them.
-  double unaligned_penalty = 1.039;    ///< On moving x, for each halving of its alignment.
+  double sm_bytes_per_cycle = 76.66;  ///< From L2 into one SM.
+  double l2_bytes_per_cycle = 5926;   ///< From L2 into all of them.
+  double unaligned_penalty = 1.039;   ///< On moving x, for each halving of its alignment.
 
   double kron_launch_us = 1.995;
   double kron_cluster_us = 0.4596;
@@ -48,11 +48,14 @@ struct GpuCalibration {
   double decode_crowd = 0.5987;
   double decode_wave = 511.8;
 
-  double lowrank_launch_us = 1.881;
-  double lowrank_batch = 538;
-  double lowrank_step = 572.7;
-  double lowrank_traffic_scale = 2.035;
-  double lowrank_memory_scale = 1.177;
+  double lowrank_launch_us = 1.7;
+  double lowrank_panel = 400;
+  double lowrank_batch = 400;
+  double lowrank_step = 400;
+  double lowrank_warp = 15;
+  double lowrank_product = 0.01;
+  double lowrank_traffic_scale = 1.5;
+  double lowrank_memory_scale = 1.1;
 
   double gemm_launch_us = 3.059;
   double gemm_rate = 1365;  ///< 16-bit multiply-adds a cycle on one SM.

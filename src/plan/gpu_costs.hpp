@@ -14,9 +14,6 @@ namespace ttfuse {
 
 constexpr double real(int64_t count) { return static_cast<double>(count); }
 
-/// CUDA's limit on a grid's y and z.
-inline constexpr int64_t kMaxGridSide = 65535;
-
 /// One cut of one problem on one GPU.
 struct GpuCase {
   const GpuTraits& gpu;
@@ -26,6 +23,11 @@ struct GpuCase {
 
   [[nodiscard]] int element_bytes() const { return static_cast<int>(size_of(problem.dtype)); }
   [[nodiscard]] bool uses_wgmma() const { return gpu.has_wgmma && problem.dtype != DType::f32; }
+  [[nodiscard]] bool has_device_ranks() const { return problem.rank_source != RankSource::host; }
+  /// The tokens of a tile share their rank.
+  [[nodiscard]] bool allows(Tile tile) const {
+    return tile.tokens == 1 || problem.rank_source != RankSource::per_token;
+  }
   [[nodiscard]] double us(double cycles) const { return cycles / gpu.clock_mhz; }
   [[nodiscard]] bool fits(int64_t smem_bytes) const { return smem_bytes <= static_cast<int64_t>(gpu.smem_bytes); }
 

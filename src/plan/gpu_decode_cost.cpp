@@ -59,12 +59,12 @@ double decode_us(const GpuCase& c, const Tiling& t, int64_t blocks, int most_war
 void for_each_decode_plan(const GpuCase& c, const PackLayout& pack, const Visitor<Plan>& visit) {
   const Factoring& f = c.factors;
   const int64_t pairs = ceil_div(f.terms, 2);
-  for (const Tile tile : kDecodeTiles) {
+  for (const Tile tile : c.has_device_ranks() ? std::span<const Tile>(kDeviceRankDecodeTiles) : kDecodeTiles) {
     Tiling t{.tokens = tile.tokens, .m = kDecodeRows, .n = tile.n, .j = tile.j, .k = tile.k_bytes / c.element_bytes()};
     const bool is_half_empty =
         t.tokens / 2 >= c.problem.tokens || t.n / 2 >= pack.padded_n || (tile.k_bytes > 64 && t.k / 2 >= f.k);
     const int64_t groups = ceil_div(c.problem.tokens, t.tokens);
-    if (pack.padded_j % t.j != 0 || is_half_empty || std::max(groups, ceil_div(f.n, t.n)) > kMaxGridSide) continue;
+    if (pack.padded_j % t.j != 0 || is_half_empty || !c.allows(tile) || ceil_div(f.n, t.n) > kMaxGridSide) continue;
     t.lanes = static_cast<int>(groups);
     const int most_warps = max_decode_warps(tile, c.element_bytes());
     for (t.split = 1; t.split <= std::min<int64_t>(kMaxSplit, pairs); t.split *= 2) {

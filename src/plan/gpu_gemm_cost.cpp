@@ -20,21 +20,24 @@ double gemm_us(const GpuCase& c, int64_t inputs, int64_t outputs) {
 }
 
 double lowrank_us(const GpuCase& c, const Tiling& t) {
+  const GpuCalibration& fit = c.fit;
   const Factoring& f = c.factors;
   const int64_t blocks = ceil_div(f.n, t.n) * t.lanes;
   const int64_t depth = 64 / c.element_bytes();
   const int64_t panels = ceil_div(f.terms, kPanel);
-  const int64_t values =
-      (panels * std::min<int64_t>(t.tokens, c.problem.tokens) + f.terms) * f.k + panels * kPanel * t.n;
-  const double traffic = c.fit.lowrank_traffic_scale * static_cast<double>(values * c.element_bytes()) /
-                         c.l2_share(std::min<int64_t>(blocks, c.gpu.sm_count));
-  const double waiting =
-      c.fit.lowrank_batch * c.misalignment(f.k) * static_cast<double>(panels * ceil_div(f.k, 4 * depth * t.warps)) +
-      c.fit.lowrank_step * static_cast<double>(ceil_div(t.n, kPanel * t.warps) * ceil_div(f.terms, depth));
+  const int64_t tokens = std::min<int64_t>(t.tokens, c.problem.tokens);
+  const int64_t values = (panels * tokens + f.terms) * f.k + (f.terms + tokens) * t.n;
+  const double products = real(panels * (f.k + t.n) * t.tokens) * fit.lowrank_product *
+                          (c.element_bytes() == 4 ? fit.decode_float_scale : 1);
+  const double shared = fit.lowrank_traffic_scale * real(values * c.element_bytes()) /
+                            c.l2_share(std::min<int64_t>(blocks, c.gpu.sm_count)) +
+                        products + fit.lowrank_warp * real(t.warps * panels);
+  const int64_t batches = ceil_div(f.k, lowrank_batch(c.element_bytes()) * depth * t.warps);
+  const double waiting = real(panels) * (fit.lowrank_panel + fit.lowrank_batch * c.misalignment(f.k) * real(batches)) +
+                         fit.lowrank_step * real(ceil_div(t.n, kPanel * t.warps) * ceil_div(f.terms, depth));
   const int64_t crowd = ceil_div(blocks, c.gpu.sm_count);
-  const int64_t waves = crowd;
-  const double cycles = static_cast<double>(crowd) * traffic + static_cast<double>(waves) * waiting;
-  return c.fit.lowrank_launch_us + overlapped(c.us(cycles), c.fit.lowrank_memory_scale * c.activations_us());
+  const double cycles = real(crowd) * shared + real(ceil_div(crowd, kMaxLowrankWarps / t.warps)) * waiting;
+  return fit.lowrank_launch_us + overlapped(c.us(cycles), fit.lowrank_memory_scale * c.activations_us());
 }
 
 Plan library_plan(const GpuCase& c, Tactic tactic, double predicted_us, int64_t rows, int64_t columns) {
@@ -46,10 +49,10 @@ Plan library_plan(const GpuCase& c, Tactic tactic, double predicted_us, int64_t 
 }  // namespace
 
 void for_each_lowrank_plan(const GpuCase& c, const Visitor<Plan>& visit) {
-  for (const int tokens : {16, 32}) {
-    Tiling t{.tokens = tokens, .warps = kPanelWarps, .lanes = static_cast<int>(ceil_div(c.problem.tokens, tokens))};
+  for (const auto& [tokens, warps] : {std::pair{16, 8}, {16, 12}, {16, 16}, {32, 8}, {32, 16}}) {
+    Tiling t{.tokens = tokens, .warps = warps, .lanes = static_cast<int>(ceil_div(c.problem.tokens, tokens))};
     const int64_t smem = LowrankSmem(c.factors.terms, c.element_bytes(), t).total;
-    if (!c.fits(smem)) return;
+    if (!c.fits(smem)) continue;
     for (int64_t patches = 1; patches == 1 || patches * t.lanes <= 2 * int64_t{c.gpu.sm_count}; patches *= 2) {
       t.n = static_cast<int>(round_up(ceil_div(c.factors.n, patches), kPanel));
       visit(c.plan(Tactic::lowrank, t, lowrank_us(c, t), smem));

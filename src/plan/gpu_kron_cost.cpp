@@ -28,7 +28,7 @@ double predicted_us(const GpuCase& c, const PackLayout& pack, const Tiling& t, c
   const int64_t terms = ceil_div(c.factors.terms, t.split);
   const auto steps = static_cast<double>(terms * (pack.padded_j / t.j));
   const auto x_bytes = static_cast<double>(smem.x_bytes);
-  const bool streams = terms > t.stages;
+  const bool streams = terms > t.stages || c.has_device_ranks();
 
   const double step = step_cycles(c, pack, t);
   const double ring =
@@ -57,6 +57,12 @@ double predicted_us(const GpuCase& c, const PackLayout& pack, const Tiling& t, c
                     fit.kron_memory_scale * c.activations_us());
 }
 
+std::span<const Tile> tiles_for(const GpuCase& c) {
+  if (c.has_device_ranks())
+    return c.uses_wgmma() ? std::span<const Tile>(kDeviceRankWgmmaTiles) : kDeviceRankMmaSyncTiles;
+  return c.uses_wgmma() ? std::span<const Tile>(kWgmmaTiles) : kMmaSyncTiles;
+}
+
 /// Completes a tiling whose tile, warps and split are set.
 void offer(const GpuCase& c, const PackLayout& pack, Tiling t, const Visitor<Plan>& visit) {
   const int64_t patches = ceil_div(c.factors.m, t.m) * ceil_div(c.factors.n, t.n);
@@ -73,7 +79,8 @@ void offer(const GpuCase& c, const PackLayout& pack, Tiling t, const Visitor<Pla
   // A cluster sums one patch a launch.
   if ((t.split > 1 && one_pass_lanes > most_lanes) || patches > kMaxGridSide) return;
   t.lanes = static_cast<int>(std::clamp<int64_t>(most_lanes, 1, one_pass_lanes));
-  const int64_t terms = ceil_div(c.factors.terms, t.split);
+  // With device-side ranks the terms always stream, so stages beyond one rank's terms serve the next pass.
+  const int64_t terms = c.has_device_ranks() ? kMaxStages : ceil_div(c.factors.terms, t.split);
   for (t.x_buffers = 1; t.x_buffers <= (t.lanes < one_pass_lanes ? 2 : 1); ++t.x_buffers) {
     t.stages = 0;
     const KronSmem bare(pack, c.element_bytes(), t);
@@ -90,12 +97,14 @@ void offer(const GpuCase& c, const PackLayout& pack, Tiling t, const Visitor<Pla
 }  // namespace
 
 void for_each_kron_plan(const GpuCase& c, const PackLayout& pack, const Visitor<Plan>& visit) {
-  for (const Tile tile : c.uses_wgmma() ? std::span<const Tile>(kWgmmaTiles) : kMmaSyncTiles) {
-    if (pack.padded_j % tile.j != 0) continue;
+  if (c.has_device_ranks() && c.factors.first == Side::left) return;
+  const int64_t most_split = c.has_device_ranks() ? 1 : std::min<int64_t>(kMaxSplit, c.factors.terms);
+  for (const Tile tile : tiles_for(c)) {
+    if (pack.padded_j % tile.j != 0 || !c.allows(tile)) continue;
     const int64_t groups = ceil_div(c.problem.tokens, tile.tokens);
     for (int warpgroups = 1; warpgroups <= std::min<int64_t>(max_warpgroups(tile, c.uses_wgmma()), groups);
          ++warpgroups) {
-      for (int split = 1; split <= std::min<int64_t>(kMaxSplit, c.factors.terms); split *= 2) {
+      for (int split = 1; split <= most_split; split *= 2) {
         offer(
             c, pack,
             {.tokens = tile.tokens, .m = kKronRows, .n = tile.n, .j = tile.j, .warps = 4 * warpgroups, .split = split},

@@ -36,7 +36,8 @@ void GpuModel::for_each_pack(const Problem& problem, const Factoring& f, Visitor
   const auto offer = [&](Format format, int64_t m, int64_t k, int64_t j, int64_t n) {
     if (std::max(m * k, n * j) > kMaxHalfEntries) return;
     PackLayout pack{format, f, problem.rank, m, k, j, n, 0};
-    pack.bytes = pack_header_bytes(problem.dtype, f.terms) + placement_of(pack).elements * size_of(problem.dtype);
+    pack.bytes = pack_header_bytes(problem.dtype) + placement_of(pack).elements * size_of(problem.dtype) +
+                 pack_trailer_bytes(problem.dtype, f.terms);
     // The kron and decode kernels have 32-bit offsets.
     if ((format == Format::terms || format == Format::fragments) && pack.bytes > INT32_MAX) return;
     visit(pack);
@@ -69,8 +70,8 @@ void GpuModel::for_each_packed_plan(const Problem& problem, const Factoring& fac
     for_each_decode_plan(c, pack, visit);
   } else if (pack.format == Format::lowrank) {
     for_each_lowrank_plan(c, visit);
-    if (gpu_.has_library_gemm) visit(two_gemms_plan(c));
-  } else {
+    if (gpu_.has_library_gemm && !c.has_device_ranks()) visit(two_gemms_plan(c));
+  } else if (!c.has_device_ranks()) {
     visit(rebuild_plan(c));
   }
 }

@@ -14,6 +14,7 @@ class GpuModel final : public CostModel {
   [[nodiscard]] const GpuTraits& traits() const { return gpu_; }
 
   [[nodiscard]] uint64_t format_id() const override { return 1; }
+  [[nodiscard]] bool needs_rank_tables() const override { return true; }
   void for_each_pack(const Problem& problem, const Factoring& factors, Visitor<PackLayout> visit) const override;
   void for_each_packed_plan(const Problem& problem, const Factoring& factors, const PackLayout& pack,
                             Visitor<Plan> visit) const override;

@@ -16,7 +16,9 @@ inline constexpr int kBrickBytes = kBrickRows * kBrickRowBytes;
 /// A fragment is the 16-row operand of one mma.sync, as its 32 lanes hold it.
 inline constexpr int kFragmentBytes = 32 * 16;
 
-/// An FP16 pack starts with this, followed by one TermMagnitudes a term.
+inline constexpr int kTermMultiple = 8;
+
+/// An FP16 pack starts with this, and ends with one TermMagnitudes a term.
 struct PackScales {
   float output;     ///< The power of two that balancing took out of the factors.
   float zero, one;  ///< cuBLASLt wants beta on the device when alpha is there.
@@ -28,8 +30,9 @@ struct TermMagnitudes {
   float first_max, second_max;
 };
 
-constexpr size_t pack_header_bytes(DType dtype, int64_t terms) {
-  return dtype == DType::f16 ? round_up(sizeof(PackScales) + terms * sizeof(TermMagnitudes), 256) : 0;
+constexpr size_t pack_header_bytes(DType dtype) { return dtype == DType::f16 ? 256 : 0; }
+constexpr size_t pack_trailer_bytes(DType dtype, int64_t terms) {
+  return dtype == DType::f16 ? terms * sizeof(TermMagnitudes) : 0;
 }
 
 /// The place of one half's entries, in elements from the end of the header. Padding holds zeros.
@@ -87,9 +90,10 @@ constexpr PackPlacement placement_of(const PackLayout& pack) {
   using Format = PackLayout::Format;
   using Order = HalfPlacement::Order;
   const Factoring& f = pack.factors;
+  // The lowrank and rebuild kernels read terms 16 bytes at a time.
   const int64_t terms = round_up(f.terms, pack.format == Format::terms       ? 1
                                           : pack.format == Format::fragments ? 2
-                                                                             : kPanel);
+                                                                             : kTermMultiple);
   const int64_t first_size = pack.padded_m * pack.padded_k;
   const int64_t both_sizes = first_size + pack.padded_n * pack.padded_j;
   const auto narrow = [](int64_t value) { return static_cast<int>(value); };

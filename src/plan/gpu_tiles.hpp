@@ -14,6 +14,8 @@ struct Tile {
   bool operator==(const Tile&) const = default;
 };
 
+/// CUDA's limit on a grid's y and z.
+inline constexpr int kMaxGridSide = 65535;
 inline constexpr int kWarpgroupThreads = 128;
 /// The rows of F that a kron warpgroup and a decode block take.
 inline constexpr int kKronRows = 64;
@@ -34,6 +36,15 @@ inline constexpr std::array kDecodeTiles{
     Tile{1, 32, 32, 128}, Tile{2, 16, 16, 64},  Tile{2, 16, 16, 128}, Tile{2, 32, 16, 64},
     Tile{2, 16, 32, 128}, Tile{2, 32, 32, 64},  Tile{2, 32, 32, 128}, Tile{4, 16, 16, 64},
     Tile{4, 16, 16, 128}, Tile{1, 16, 64, 128}, Tile{2, 16, 64, 128}, Tile{1, 16, 16, 256},
+};
+/// Device-side ranks have kernels of their own, with the right half first. One rank a token needs a tile of one token.
+inline constexpr std::array kDeviceRankWgmmaTiles{
+    Tile{1, 64, 64}, Tile{1, 64, 112}, Tile{1, 64, 128}, Tile{1, 96, 64},
+    Tile{1, 32, 64}, Tile{1, 16, 32},  Tile{4, 16, 16},  Tile{2, 32, 48},
+};
+inline constexpr std::array kDeviceRankMmaSyncTiles{Tile{1, 64, 64}, Tile{1, 16, 32}};
+inline constexpr std::array kDeviceRankDecodeTiles{
+    Tile{1, 16, 16, 64}, Tile{1, 16, 16, 128}, Tile{1, 32, 16, 128}, Tile{1, 16, 64, 128}, Tile{2, 16, 32, 128},
 };
 inline constexpr Tile kChainTile{4, 16, 16, 64};
 inline constexpr int kChainWarps = 16;
@@ -56,6 +67,8 @@ constexpr int tokens_per_pass(Tile tile) { return std::clamp(64 / tile.n, 1, til
 
 /// The lowrank and rebuild kernels work in square steps of this size.
 inline constexpr int kPanel = 32;
-inline constexpr int kPanelWarps = 8;
+inline constexpr int kMaxLowrankWarps = 16;
+/// The 64-byte steps of x that a lowrank warp has in flight.
+constexpr int lowrank_batch(int element_bytes) { return element_bytes == 2 ? 2 : 1; }
 
 }  // namespace ttfuse

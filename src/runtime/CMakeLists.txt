@@ -1,3 +1,3 @@
-target_sources(ttfuse PRIVATE c_api.cpp device.cpp engine.cpp layer.cpp)
+target_sources(ttfuse PRIVATE buffer_checks.cpp c_api.cpp device.cpp engine.cpp layer.cpp token_groups.cpp)
 set_source_files_properties(c_api.cpp TARGET_DIRECTORY ttfuse PROPERTIES
                             COMPILE_DEFINITIONS TTFUSE_VERSION="${PROJECT_VERSION}")

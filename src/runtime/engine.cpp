@@ -1,8 +1,10 @@
 #include "ttfuse/engine.hpp"
 
-#include "plan/planner.hpp"
+#include "plan/residency.hpp"
 #include "runtime/backends.hpp"
+#include "runtime/buffer_checks.hpp"
 #include "runtime/plan_cache.hpp"
+#include "runtime/token_groups.hpp"
 #include "tt/check.hpp"
 #include "tt/integer.hpp"
 
@@ -20,19 +22,6 @@ size_t default_resident_limit(const LayerSpec& spec, DType dtype) {
 /// FNV-1a over whole values. Unlike std::hash, it is the same in every build.
 void mix(uint64_t& hash, auto... values) { ((hash = (hash ^ static_cast<uint64_t>(values)) * 0x100000001b3), ...); }
 
-bool is_aligned(const void* pointer, size_t alignment) { return reinterpret_cast<uintptr_t>(pointer) % alignment == 0; }
-
-void check_buffer(std::string_view name, const void* pointer, size_t alignment) {
-  require(pointer != nullptr, "{} is a null pointer", name);
-  require(is_aligned(pointer, alignment), "{} is at {}, expected a multiple of {} bytes", name, pointer, alignment);
-}
-
-bool overlap(const void* a, size_t a_bytes, const void* b, size_t b_bytes) {
-  const auto a_begin = reinterpret_cast<uintptr_t>(a);
-  const auto b_begin = reinterpret_cast<uintptr_t>(b);
-  return a_begin < b_begin + b_bytes && b_begin < a_begin + a_bytes;
-}
-
 }  // namespace
 
 struct Engine::State {
@@ -40,10 +29,11 @@ struct Engine::State {
   DType dtype;
   Device device;
   const Backend& backend;
+  bool has_device_ranks;
   bool has_plain_cores = false;
   std::vector<size_t> core_offsets;
   size_t bias_offset = 0;
-  std::vector<ResidentPack> packs;
+  Residency residency;
   size_t resident_bytes = 0;
   uint64_t id = 0xcbf29ce484222325;
   mutable PlanCache cache;
@@ -52,7 +42,8 @@ struct Engine::State {
       : spec(std::move(layer)),
         dtype(options.dtype.value_or(spec.core_dtype == DType::f64 ? DType::f32 : spec.core_dtype)),
         device(options.device),
-        backend(backend_of(device)) {
+        backend(backend_of(device)),
+        has_device_ranks(options.device_ranks) {
     require(dtype != DType::f64, "x has dtype float64, expected float32, float16 or bfloat16");
     require(std::ranges::all_of(spec.ranks, [](int64_t rank) { return rank >= 1; }),
             "the declared ranks are {}, expected each to be at least 1", spec.ranks);
@@ -72,23 +63,37 @@ struct Engine::State {
     for (const CoreShape& core : spec.shape.cores())
       core_offsets.push_back(append(core.elements() * size_of(spec.core_dtype)));
     if (spec.has_bias) bias_offset = append(spec.shape.out_features() * size_of(dtype));
-    packs = choose_resident_packs(backend.cost_model(), {spec.shape, dtype, 1, 1, has_plain_cores}, spec.ranks,
-                                  resident_bytes, limit);
-    if (!packs.empty()) resident_bytes = packs.back().offset + packs.back().layout.bytes;
+    residency = choose_residency(backend.cost_model(), {spec.shape, dtype, 1, 1, has_plain_cores},
+                                 {spec.ranks, resident_bytes, limit, has_device_ranks});
+    for (const auto& [pack, offset] : residency.packs) resident_bytes = offset + pack.bytes;
   }
 
   void identify() {
-    mix(id, backend.cost_model().format_id(), device.kind, dtype, spec.core_dtype, spec.has_bias, has_plain_cores);
+    mix(id, backend.cost_model().format_id(), device.kind, dtype, spec.core_dtype, spec.has_bias, has_plain_cores,
+        has_device_ranks);
     for (const CoreShape& core : spec.shape.cores()) mix(id, core.out_mode, core.in_mode, core.rank_right);
-    for (const auto& [pack, offset] : packs) {
+    for (const auto& [pack, offset] : residency.packs) {
       mix(id, offset, pack.format, pack.factors.cut, pack.factors.first, pack.rank, pack.padded_m, pack.padded_k,
           pack.padded_j, pack.padded_n);
     }
   }
 
-  [[nodiscard]] Problem problem(int64_t tokens, int64_t rank) const {
+  [[nodiscard]] Problem problem(int64_t tokens, int64_t rank, RankSource source) const {
     require(tokens >= 0 && tokens <= kMaxTokens, "there are {} tokens, expected 0 to {}", tokens, kMaxTokens);
-    return {spec.shape, dtype, spec.shape.active_rank(rank, spec.ranks), std::max<int64_t>(tokens, 1), has_plain_cores};
+    if (source != RankSource::host) {
+      require(has_device_ranks, "the ranks are on the device, but the layer was not prepared with device_ranks");
+      rank = spec.ranks.empty() ? kFullRank : std::ranges::max(spec.ranks);
+    }
+    return {spec.shape,      dtype, spec.shape.active_rank(rank, spec.ranks), std::max<int64_t>(tokens, 1),
+            has_plain_cores, source};
+  }
+
+  [[nodiscard]] bool groups_tokens(RankSource source) const {
+    return source != RankSource::host && residency.tables.empty();
+  }
+
+  [[nodiscard]] std::span<const ResidentPack> packs_for(RankSource source) const {
+    return source == RankSource::host ? residency.packs : residency.table_heads;
   }
 
   [[nodiscard]] Plan finished(Plan plan, int64_t tokens) const {
@@ -102,6 +107,30 @@ struct Engine::State {
     return plan;
   }
 
+  [[nodiscard]] Plan plan(int64_t tokens, int64_t rank, RankSource source, size_t max_workspace_bytes) const {
+    const Problem wanted = problem(tokens, rank, source);
+    if (groups_tokens(source)) {
+      Plan highest = plan(tokens, wanted.rank, RankSource::host, 0);
+      const size_t bytes = source == RankSource::per_token ? gathering_bytes(spec.shape, dtype, tokens) : 0;
+      highest.rank_source = source;
+      highest.workspace_bytes = bytes <= max_workspace_bytes ? bytes : 0;
+      return highest;
+    }
+    return cache.get({tokens, wanted.rank, source, max_workspace_bytes}, [&] {
+      return finished(best_plan(backend.cost_model(), wanted, packs_for(source), max_workspace_bytes), tokens);
+    });
+  }
+
+  [[nodiscard]] std::vector<Plan> plans(int64_t tokens, int64_t rank, RankSource source,
+                                        size_t max_workspace_bytes) const {
+    if (groups_tokens(source)) return {plan(tokens, rank, source, max_workspace_bytes)};
+    std::vector<Plan> found;
+    for_each_plan(backend.cost_model(), problem(tokens, rank, source), packs_for(source), max_workspace_bytes,
+                  [&](const Plan& plan) { found.push_back(finished(plan, tokens)); });
+    std::ranges::stable_sort(found, {}, &Plan::predicted_us);
+    return found;
+  }
+
   /// `cores` is the storage that the result points to.
   Operands operands_in(const void* resident, std::span<CoreView, kMaxCores> cores) const {
     const auto* base = static_cast<const std::byte*>(resident);
@@ -110,36 +139,29 @@ struct Engine::State {
     return {cores.first(core_offsets.size()), spec.core_dtype, dtype, spec.has_bias ? base + bias_offset : nullptr};
   }
 
-  void check_buffers(const Plan& plan, const Call& call) const {
-    const size_t element = size_of(dtype);
-    const int64_t in_features = spec.shape.in_features();
-    check_buffer("x", call.x, element);
-    check_buffer("y", call.y, element);
-    require(call.x_stride >= in_features, "x has a row stride of {}, expected at least its {} columns", call.x_stride,
-            in_features);
-    const size_t y_bytes = call.tokens * spec.shape.out_features() * element;
-    require(!overlap(call.x, ((call.tokens - 1) * call.x_stride + in_features) * element, call.y, y_bytes),
-            "y overlaps x, expected separate buffers");
-    if (call.residual != nullptr && call.residual != call.y) {
-      check_buffer("residual", call.residual, element);
-      require(!overlap(call.residual, y_bytes, call.y, y_bytes),
-              "residual overlaps y, expected y itself or a separate buffer");
-    }
-    require(call.workspace_bytes >= plan.workspace_bytes, "the workspace has {} bytes, but the plan needs {}",
-            call.workspace_bytes, plan.workspace_bytes);
-    if (plan.workspace_bytes > 0) check_buffer("workspace", call.workspace, kWorkspaceAlignment);
-  }
-
-  void run(const Plan& plan, const Operands& operands, const void* resident, Call call) const {
+  void run(const Plan& plan, Operands operands, const void* resident, Call call) const {
     require(plan.layer_id == id, "the plan was made for another layer");
-    const int64_t rank = spec.shape.active_rank(call.rank, spec.ranks);
+    require(plan.rank_source == call.rank_source, "the call and the plan take their ranks from different places");
+    const int64_t rank = problem(call.tokens, call.rank, call.rank_source).rank;
     require(plan.tokens == call.tokens && plan.rank == rank,
             "the call has {} tokens at rank {}, but the plan is for {} at rank {}", call.tokens, rank, plan.tokens,
             plan.rank);
     if (call.tokens == 0) return;
     if (call.x_stride == 0) call.x_stride = spec.shape.in_features();
-    check_buffers(plan, call);
+    check_buffers(spec.shape, dtype, plan, call);
+    call.workspace_bytes = plan.workspace_bytes;
 
+    if (groups_tokens(call.rank_source)) {
+      const auto run_group = [&](const Call& group) {
+        run(this->plan(group.tokens, group.rank, RankSource::host, 0), operands, resident, group);
+      };
+      return run_token_groups(spec, dtype, call, std::ref(run_group));
+    }
+    if (call.rank_source != RankSource::host) {
+      const auto head = std::ranges::find(residency.table_heads, plan.pack_offset, &ResidentPack::offset);
+      operands.rank_table = &residency.tables.at(head - residency.table_heads.begin());
+      return backend.run(plan, operands, resident, call);
+    }
     const void* pack = call.workspace;
     if (plan.pack_offset) {
       pack = static_cast<const std::byte*>(resident) + *plan.pack_offset;
@@ -147,7 +169,7 @@ struct Engine::State {
       backend.pack(operands, *plan.pack, call.workspace, call.stream, call.threads);
     }
     call.workspace = static_cast<std::byte*>(call.workspace) + scratch_offset(plan);
-    call.workspace_bytes = plan.workspace_bytes - scratch_offset(plan);
+    call.workspace_bytes -= scratch_offset(plan);
     backend.run(plan, operands, pack, call);
   }
 };
@@ -170,25 +192,29 @@ void Engine::pack(void* resident, Stream stream, int threads) const {
   check_buffer("the resident memory", resident, kWorkspaceAlignment);
   std::array<CoreView, kMaxCores> cores;
   const Operands operands = state_->operands_in(resident, cores);
-  for (const auto& [layout, offset] : state_->packs) {
+  for (const auto& [layout, offset] : state_->residency.packs) {
     state_->backend.pack(operands, layout, static_cast<std::byte*>(resident) + offset, stream, threads);
   }
 }
 
 Plan Engine::plan(int64_t tokens, int64_t rank, size_t max_workspace_bytes) const {
-  const State& state = *state_;
-  const Problem problem = state.problem(tokens, rank);
-  return state.cache.get({tokens, problem.rank, max_workspace_bytes}, [&] {
-    return state.finished(best_plan(state.backend.cost_model(), problem, state.packs, max_workspace_bytes), tokens);
-  });
+  return state_->plan(tokens, rank, RankSource::host, max_workspace_bytes);
+}
+
+Plan Engine::plan(int64_t tokens, RankSource source, size_t max_workspace_bytes) const {
+  return state_->plan(tokens, kFullRank, source, max_workspace_bytes);
+}
+
+Plan Engine::plan(const Call& call) const {
+  return state_->plan(call.tokens, call.rank, call.rank_source, call.workspace_bytes);
 }
 
 std::vector<Plan> Engine::plans(int64_t tokens, int64_t rank, size_t max_workspace_bytes) const {
-  std::vector<Plan> found;
-  for_each_plan(state_->backend.cost_model(), state_->problem(tokens, rank), state_->packs, max_workspace_bytes,
-                [&](const Plan& plan) { found.push_back(state_->finished(plan, tokens)); });
-  std::ranges::stable_sort(found, {}, &Plan::predicted_us);
-  return found;
+  return state_->plans(tokens, rank, RankSource::host, max_workspace_bytes);
+}
+
+std::vector<Plan> Engine::plans(int64_t tokens, RankSource source, size_t max_workspace_bytes) const {
+  return state_->plans(tokens, kFullRank, source, max_workspace_bytes);
 }
 
 void Engine::run(const Plan& plan, const void* resident, const Call& call) const {
@@ -198,7 +224,7 @@ void Engine::run(const Plan& plan, const void* resident, const Call& call) const
 }
 
 void Engine::run(const Plan& plan, const Weights& weights, const Call& call) const {
-  require(state_->packs.empty() && !state_->has_plain_cores,
+  require(state_->residency.packs.empty() && !state_->has_plain_cores,
           "borrowed cores were given to an engine that keeps its own, expected one with max_resident_bytes = 0");
   require(std::ranges::equal(weights.cores, spec().shape.cores(), {}, &CoreView::shape),
           "the cores do not have the shapes that the engine was made for");

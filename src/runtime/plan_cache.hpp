@@ -13,6 +13,7 @@ class PlanCache {
  public:
   struct Key {
     int64_t tokens, rank;
+    RankSource rank_source;
     size_t max_workspace_bytes;
     bool operator==(const Key&) const = default;
   };

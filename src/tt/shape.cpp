@@ -77,12 +77,16 @@ std::vector<int64_t> Shape::in_modes() const { return column(cores_, &CoreShape:
 std::vector<int64_t> Shape::out_modes() const { return column(cores_, &CoreShape::out_mode); }
 std::vector<int64_t> Shape::bonds() const { return column(std::span(cores_).subspan(1), &CoreShape::rank_left); }
 
+bool Shape::allows(int64_t rank, std::span<const int64_t> declared) const {
+  const auto serves = [&](int64_t listed) { return std::min(listed, full_rank_) == std::min(rank, full_rank_); };
+  return rank >= 1 && (declared.empty() || std::ranges::any_of(declared, serves));
+}
+
 int64_t Shape::active_rank(int64_t rank, std::span<const int64_t> declared) const {
   require(rank >= 1, "the active rank is {}, expected at least 1", rank);
   const int64_t active = std::min(rank, full_rank_);
-  const auto serves = [&](int64_t listed) { return std::min(listed, full_rank_) == active; };
-  require(declared.empty() || std::ranges::any_of(declared, serves),
-          "the active rank is {}, expected one of the layer's declared ranks {}", active, declared);
+  require(allows(rank, declared), "the active rank is {}, expected one of the layer's declared ranks {}", active,
+          declared);
   return active;
 }
 

@@ -1,7 +1,5 @@
 // Every tactic against the dense float64 product, on seeded random layers.
 #include <cmath>
-#include <map>
-#include <set>
 
 #include "test_layer.hpp"
 
@@ -11,11 +9,6 @@ namespace {
 TTFUSE_ON_EACH_DEVICE(Property);
 
 constexpr size_t kMostWorkspace = size_t{48} << 20;
-
-template <class T>
-T pick(std::mt19937& random, std::initializer_list<T> choices) {
-  return std::data(choices)[random() % choices.size()];
-}
 
 /// Mostly small and awkward, up to 12 cores, with at most `most_weights` in W.
 Shape random_shape(std::mt19937& random, int64_t most_weights) {
@@ -32,27 +25,6 @@ Shape random_shape(std::mt19937& random, int64_t most_weights) {
     }
     if (weights <= most_weights) return shape_of(in_modes, out_modes, bonds);
   }
-}
-
-/// The best plan, and one drawn from each kind: a tactic, a side, a tile, and whether it uses clusters.
-std::vector<Plan> varied_plans(std::mt19937& random, const Engine& engine, int64_t tokens, int64_t rank, size_t most) {
-  std::vector<Plan> plans = engine.plans(tokens, rank, kMostWorkspace);
-  const Plan best = plans.front();
-  // Hopeless cuts are as right as the rest, but would take the whole test's time.
-  std::erase_if(plans, [&](const Plan& plan) { return plan.predicted_us > std::max(3000.0, 3 * best.predicted_us); });
-  std::ranges::shuffle(plans, random);
-  std::set<std::array<int, 7>> kinds;
-  std::map<Tactic, size_t> counts;
-  std::erase_if(plans, [&](const Plan& plan) {
-    const Tiling& t = plan.tiling;
-    return !kinds
-                .insert({static_cast<int>(plan.tactic), static_cast<int>(plan.factors.first), t.tokens, t.j, t.k, t.n,
-                         t.split > 1})
-                .second ||
-           ++counts[plan.tactic] > most;
-  });
-  plans.push_back(best);
-  return plans;
 }
 
 double activated(Activation activation, double value) {
@@ -82,7 +54,7 @@ void check_plans(std::mt19937& random, const TestLayer& source, Device device, i
   const Array input(spaced, source.dtype, device, draw({0, 0, 1, 2, 4}));
   const Array separate(residual, source.dtype, device, draw({0, 1}));
   const Values initial = residual_kind == 2 ? residual : Values(expected.size(), NAN);
-  const std::vector<Plan> plans = varied_plans(random, layer.engine(), tokens, rank, most_plans);
+  const std::vector<Plan> plans = varied_plans(random, layer.engine().plans(tokens, rank, kMostWorkspace), most_plans);
   const size_t workspace_bytes = std::ranges::max(plans, {}, &Plan::workspace_bytes).workspace_bytes;
   Buffer workspace(device, workspace_bytes);
   workspace.upload(std::vector<char>(workspace_bytes, -1).data());
@@ -182,7 +154,7 @@ TEST_P(Property, ANanStaysInItsRow) {
     const Layer layer = source.prepare({.device = GetParam()});
     Values x = random_values(random, 11 * shape.in_features(), DType::bf16);
     x[4 * shape.in_features()] = x[5 * shape.in_features() - 1] = NAN;
-    for (const Plan& plan : varied_plans(random, layer.engine(), 11, kFullRank, 8)) {
+    for (const Plan& plan : varied_plans(random, layer.engine().plans(11), 8)) {
       const Values y = run(layer, plan, x);
       for (int64_t i = 0; i < std::ssize(y); ++i)
         ASSERT_EQ(std::isnan(y[i]), i / shape.out_features() == 4) << to_string(plan);

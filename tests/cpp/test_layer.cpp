@@ -1,6 +1,8 @@
 #include "test_layer.hpp"
 
 #include <cmath>
+#include <map>
+#include <set>
 
 namespace ttfuse::test {
 
@@ -112,6 +114,25 @@ Values TestLayer::expected(const Values& x, int64_t rank) const {
     }
   }
   return y;
+}
+
+std::vector<Plan> varied_plans(std::mt19937& random, std::vector<Plan> plans, size_t most) {
+  const Plan best = plans.front();
+  // Hopeless cuts are as right as the rest, but would take the whole test's time.
+  std::erase_if(plans, [&](const Plan& plan) { return plan.predicted_us > std::max(3000.0, 3 * best.predicted_us); });
+  std::ranges::shuffle(plans, random);
+  std::set<std::array<int, 7>> kinds;
+  std::map<Tactic, size_t> counts;
+  std::erase_if(plans, [&](const Plan& plan) {
+    const Tiling& t = plan.tiling;
+    return !kinds
+                .insert({static_cast<int>(plan.tactic), static_cast<int>(plan.factors.first), t.tokens, t.j, t.k, t.n,
+                         t.split > 1})
+                .second ||
+           ++counts[plan.tactic] > most;
+  });
+  plans.push_back(best);
+  return plans;
 }
 
 Values run(const Layer& layer, const Plan& plan, const Values& x) {

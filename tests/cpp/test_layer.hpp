@@ -60,6 +60,15 @@ struct TestLayer {
   [[nodiscard]] Values expected(const Values& x, int64_t rank = kFullRank) const;
 };
 
+template <class T>
+T pick(std::mt19937& random, std::initializer_list<T> choices) {
+  return std::data(choices)[random() % choices.size()];
+}
+
+/// The best plan, and one drawn from each kind: a tactic, a side, a tile, and whether it uses clusters.
+/// There are at most `most` of a tactic.
+std::vector<Plan> varied_plans(std::mt19937& random, std::vector<Plan> plans, size_t most);
+
 /// Runs packed rows on `plan`, with as much workspace as it asks for.
 Values run(const Layer& layer, const Plan& plan, const Values& x);
 
@@ -71,9 +80,11 @@ class OnEachDevice : public testing::TestWithParam<Device> {
   }
 };
 
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument is a name.
 #define TTFUSE_ON_EACH_DEVICE(suite)                                                \
   using suite = test::OnEachDevice;                                                 \
   INSTANTIATE_TEST_SUITE_P(, suite, testing::Values(Device::cpu(), Device::cuda()), \
                            [](const auto& test) { return test.param.is_cuda() ? "cuda" : "cpu"; })
+// NOLINTEND(bugprone-macro-parentheses)
 
 }  // namespace ttfuse::test

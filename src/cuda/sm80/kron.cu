@@ -5,7 +5,7 @@ namespace ttfuse::cuda {
 
 template <>
 void launch_kron_mma_sync<DType::TTFUSE_DTYPE>(const Job& job) {
-  launch_kron<MmaSync, Element<DType::TTFUSE_DTYPE>, kMmaSyncTiles>(job);
+  launch_kron<MmaSync, Element<DType::TTFUSE_DTYPE>, kMmaSyncTiles, kDeviceRankMmaSyncTiles>(job);
 }
 
 }  // namespace ttfuse::cuda

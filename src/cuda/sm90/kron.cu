@@ -5,7 +5,7 @@ namespace ttfuse::cuda {
 
 template <>
 void launch_kron_wgmma<DType::TTFUSE_DTYPE>(const Job& job) {
-  launch_kron<Wgmma, Element<DType::TTFUSE_DTYPE>, kWgmmaTiles>(job);
+  launch_kron<Wgmma, Element<DType::TTFUSE_DTYPE>, kWgmmaTiles, kDeviceRankWgmmaTiles>(job);
 }
 
 }  // namespace ttfuse::cuda
