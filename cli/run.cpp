@@ -24,7 +24,8 @@ bool is_npy(const std::filesystem::path& path) { return path.extension() == ".np
 
 DType activation_dtype(const Tensor& x) {
   const DType dtype = x.float_dtype().value_or(DType::f64);
-  require(dtype != DType::f64, "x has dtype {}, expected F32, F16 or BF16", x.dtype);
+  require(dtype != DType::f64, "x has dtype {}, expected F32, F16 or BF16: in NumPy, save x.astype(numpy.float32)",
+          x.dtype);
   return dtype;
 }
 

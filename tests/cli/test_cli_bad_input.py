@@ -36,7 +36,10 @@ def refusal(*options, x="x", y="y", **process_options):
         ({"x": normal(8, 61)}, "x has shape [8, 61], but input modes [4, 3, 5] need 60 columns"),
         ({"x": np.array(1, np.float32)}, "x has shape [], but"),
         ({"x": normal(8, 60, dtype=np.int32)}, "x has dtype I32, expected F32, F16 or BF16"),
-        ({"x": normal(8, 60, dtype=np.float64)}, "x has dtype F64, expected F32, F16 or BF16"),
+        (
+            {"x": normal(8, 60, dtype=np.float64)},
+            "x has dtype F64, expected F32, F16 or BF16: in NumPy, save x.astype(",
+        ),
         ({"input": normal(8, 60)}, 'there is no tensor "x"; its tensors are: "input"'),
     ],
 )
