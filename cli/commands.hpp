@@ -7,6 +7,7 @@ namespace ttfuse::cli {
 // Each adds its subcommand, which does its work when the command line is parsed.
 void add_run(CLI::App& app);
 void add_inspect(CLI::App& app);
+void add_import(CLI::App& app);
 void add_plan(CLI::App& app);
 void add_bench(CLI::App& app);
 

@@ -12,12 +12,6 @@ struct Arguments {
   bool json = false;
 };
 
-/// Quotes are needed only where text is empty or has something to escape.
-std::string printable(const std::string& text) {
-  const std::string quoted = quote(text);
-  return !text.empty() && quoted == '"' + text + '"' ? text : quoted;
-}
-
 void print_layers(const std::vector<StoredLayer>& layers) {
   if (layers.empty()) return fmt::println("no layers");
   std::vector<Row> rows{{"layer", "features", "modes", "dtype", "bias", "ranks", "parameters", "of dense"}};

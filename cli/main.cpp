@@ -16,6 +16,7 @@ int dispatch(int argc, char** argv) {
   app.require_subcommand(0, 1);
   ttfuse::cli::add_run(app);
   ttfuse::cli::add_inspect(app);
+  ttfuse::cli::add_import(app);
   ttfuse::cli::add_plan(app);
   ttfuse::cli::add_bench(app);
   try {

@@ -1,34 +1,18 @@
 #include "options.hpp"
 
-#include <charconv>
-
 #include "io/messages.hpp"
+#include "io/numbers.hpp"
 
 namespace ttfuse::cli {
 namespace {
-
-template <class Integer>
-std::optional<Integer> parse_integer(std::string_view text) {
-  Integer value = 0;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
-  if (error != std::errc{} || end != text.end()) return {};
-  return value;
-}
 
 [[noreturn]] void refuse(const std::string& option, std::string_view text, std::string_view expected) {
   throw CLI::ValidationError(option, fmt::format("got {}, expected {}", quote(text), expected));
 }
 
 std::vector<int64_t> parse_list(const std::string& option, std::string_view text) {
-  std::vector<int64_t> list;
-  for (size_t begin = 0; begin <= text.size();) {
-    const size_t end = std::min(text.find_first_of(",x", begin), text.size());
-    const auto value = parse_integer<int64_t>(text.substr(begin, end - begin));
-    if (!value) refuse(option, text, "integers such as 4,8,16");
-    list.push_back(*value);
-    begin = end + 1;
-  }
-  return list;
+  if (const auto list = parse_integers(text)) return *list;
+  refuse(option, text, "integers such as 4,8,16");
 }
 
 std::optional<Device> parse_device(std::string_view text) {
@@ -36,8 +20,7 @@ std::optional<Device> parse_device(std::string_view text) {
   if (text == "auto") return {};
   if (text == "cpu") return Device::cpu();
   if (text == "cuda") return Device::cuda();
-  const auto index =
-      text.starts_with(kNumbered) ? parse_integer<uint16_t>(text.substr(kNumbered.size())) : std::nullopt;
+  const auto index = text.starts_with(kNumbered) ? parse_number<uint16_t>(text.substr(kNumbered.size())) : std::nullopt;
   if (!index) refuse("--device", text, "auto, cpu, cuda or cuda:N");
   return Device::cuda(*index);
 }

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "io/messages.hpp"
 #include "ttfuse/device.hpp"
 
 namespace ttfuse::cli {
@@ -21,6 +22,11 @@ void print_table(const std::vector<Row>& rows, size_t text_columns) {
     }
     fmt::println("{}", line.substr(0, line.find_last_not_of(' ') + 1));
   }
+}
+
+std::string printable(const std::string& text) {
+  const std::string quoted = quote(text);
+  return !text.empty() && quoted == '"' + text + '"' ? text : quoted;
 }
 
 std::string format_bytes(size_t bytes) {

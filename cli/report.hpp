@@ -16,6 +16,9 @@ void print_json(const Json& json);
 /// The first row has the titles. The first `text_columns` are aligned to the left, the others to the right.
 void print_table(const std::vector<Row>& rows, size_t text_columns);
 
+/// Quotes are needed only where text is empty or has something to escape.
+std::string printable(const std::string& text);
+
 /// Such as "256 KiB".
 std::string format_bytes(size_t bytes);
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ttfuse/error.hpp"
+#include "ttfuse/import.hpp"
 #include "ttfuse/layer.hpp"
 #include "ttfuse/layer_file.hpp"
 #include "ttfuse/modes.hpp"

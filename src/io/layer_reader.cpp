@@ -3,6 +3,7 @@
 #include "io/layer_keys.hpp"
 #include "io/mapped_file.hpp"
 #include "io/messages.hpp"
+#include "io/weight_dtype.hpp"
 #include "ttfuse/layer_file.hpp"
 
 namespace ttfuse {
@@ -26,19 +27,6 @@ CoreCounts count_cores(const TensorFile& file) {
 const Tensor* find_tensor(const TensorFile& file, std::string_view key) {
   const auto found = file.tensors.find(key);
   return found == file.tensors.end() ? nullptr : &found->second;
-}
-
-/// The narrowest type that holds the values of all of `keys`.
-DType common_dtype(const TensorFile& file, std::span<const std::string> keys) {
-  std::set<DType> dtypes;
-  for (const std::string& key : keys) {
-    const Tensor& tensor = file.at(key);
-    require(tensor.float_dtype().has_value(), "tensor {} has dtype {}, expected F64, F32, F16 or BF16", quote(key),
-            tensor.dtype);
-    dtypes.insert(tensor.float_dtype().value());
-  }
-  if (dtypes.size() == 1) return *dtypes.begin();
-  return dtypes.contains(DType::f64) ? DType::f64 : DType::f32;
 }
 
 std::vector<int64_t> read_ranks(const Tensor& tensor, std::string_view key) {
@@ -75,7 +63,9 @@ StoredLayer describe(const TensorFile& file, std::string_view name, size_t core_
             bias->shape, spec.shape.out_features());
     spec.has_bias = true;
   }
-  spec.core_dtype = common_dtype(file, keys);
+  std::set<DType> dtypes;
+  for (const std::string& key : keys) dtypes.insert(weight_dtype(file.at(key), key));
+  spec.core_dtype = common_dtype(dtypes);
   if (const Tensor* ranks = find_tensor(file, key_of(name, "ranks"))) {
     spec.ranks = read_ranks(*ranks, keys.emplace_back(key_of(name, "ranks")));
   }

@@ -1,11 +1,9 @@
 import json
 import math
-import re
 
 import numpy as np
 import pytest
 from command_line import (
-    REPO,
     assert_close,
     dense_result,
     json_of,
@@ -48,14 +46,6 @@ def write_unpadded(path, dtype, shape, data):
     header += b" " * (1 - len(header) % 2)
     path.write_bytes(len(header).to_bytes(8, "little") + header + data)
     return path
-
-
-@pytest.mark.parametrize("source", ["tensorly", "tt-llm"])
-def test_reproduces_other_libraries(run, source):
-    saved = load_file(REPO / f"tests/fixtures/{source}.safetensors")
-    recorded = load_file(REPO / f"tests/fixtures/{source}.io.safetensors")
-    layer = {re.sub(r".*\D(\d+)$", r"cores.\1", key): tensor for key, tensor in saved.items()}
-    assert_close(run(layer, recorded["x"]), recorded["y"])
 
 
 @pytest.mark.parametrize("leading", [(), (1,), (37,), (2, 3, 5), (0,), (4, 0)])
