@@ -4,13 +4,13 @@ execute_process(
   COMMAND "${Python_EXECUTABLE}" -c "import importlib.metadata as m; print(m.distribution('torch').locate_file('torch'))"
   OUTPUT_VARIABLE torch_dir OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 
-add_library(ttfuse_torch MODULE engines.cpp linear.cpp operators.cpp tensors.cpp)
+add_library(ttfuse_torch MODULE engines.cpp import.cpp linear.cpp operators.cpp tensors.cpp)
 target_compile_definitions(ttfuse_torch PRIVATE TORCH_TARGET_VERSION=0x020a000000000000)
 target_include_directories(ttfuse_torch PRIVATE "${PROJECT_SOURCE_DIR}/src")
 # Searched last, because it has a copy of fmt.
 target_compile_options(ttfuse_torch PRIVATE "-idirafter${torch_dir}/include")
 target_link_libraries(ttfuse_torch PRIVATE ttfuse fmt::fmt-header-only "${torch_dir}/lib/libtorch_cpu.so"
-                                           ${CMAKE_DL_LIBS})
+                                           nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 # PyTorch is loaded before this library, so only ttfuse needs a search path.
 set_target_properties(ttfuse_torch PROPERTIES CXX_VISIBILITY_PRESET hidden BUILD_WITH_INSTALL_RPATH ON)
 

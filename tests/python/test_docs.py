@@ -1,13 +1,24 @@
 import re
 from pathlib import Path
 
-PAGE = Path(__file__).parents[2] / "docs/pytorch.md"
+DOCS = Path(__file__).parents[2] / "docs"
+
+
+def run_examples(page):
+    source = "\n".join(re.findall(r"```python\n(.*?)```", (DOCS / page).read_text(), re.DOTALL))
+    exec(source, {})
+    return source
+
+
+def test_the_import_example_writes_a_file(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run_examples("import.md")
+    assert Path("model.safetensors").is_file()
 
 
 def test_the_examples_run_in_order(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    source = "\n".join(re.findall(r"```python\n(.*?)```", PAGE.read_text(), re.DOTALL))
-    exec(source, {})
+    source = run_examples("pytorch.md")
     printed = capsys.readouterr().out
     assert "for 10 tokens at rank 4" in printed
     assert re.search(r"print\(error\)  # (.*)", source)[1] in printed
