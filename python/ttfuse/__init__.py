@@ -1,9 +1,29 @@
 """Tensor-Train linear layers in one fused kernel, at a rank chosen per call."""
 
+from ttfuse._adapter import TTAdapter, add_adapters, merge_adapters
 from ttfuse._composite import slice_cores
 from ttfuse._frozen import FrozenTTLinear
 from ttfuse._functional import tt_linear
 from ttfuse._import import ImportedCheckpoint, import_checkpoint
 from ttfuse._layer import TTLinear
+from ttfuse._loading import load_model, load_pretrained
+from ttfuse._models import freeze_model, replace_linears, set_rank
+from ttfuse._nested import nested_backward
 
-__all__ = ["FrozenTTLinear", "ImportedCheckpoint", "TTLinear", "import_checkpoint", "slice_cores", "tt_linear"]
+__all__ = [
+    "FrozenTTLinear",
+    "ImportedCheckpoint",
+    "TTAdapter",
+    "TTLinear",
+    "add_adapters",
+    "freeze_model",
+    "import_checkpoint",
+    "load_model",
+    "load_pretrained",
+    "merge_adapters",
+    "nested_backward",
+    "replace_linears",
+    "set_rank",
+    "slice_cores",
+    "tt_linear",
+]

@@ -1,6 +1,8 @@
 import re
 from pathlib import Path
 
+import pytest
+
 DOCS = Path(__file__).parents[2] / "docs"
 
 
@@ -10,10 +12,11 @@ def run_examples(page):
     return source
 
 
-def test_the_import_example_writes_a_file(tmp_path, monkeypatch):
+@pytest.mark.parametrize(("page", "folder"), [("import.md", "."), ("models.md", "tt-model")])
+def test_the_examples_save_a_model(tmp_path, monkeypatch, page, folder):
     monkeypatch.chdir(tmp_path)
-    run_examples("import.md")
-    assert Path("model.safetensors").is_file()
+    run_examples(page)
+    assert Path(folder, "model.safetensors").is_file()
 
 
 def test_the_examples_run_in_order(tmp_path, monkeypatch, capsys):

@@ -1,0 +1,92 @@
+"""Loading a model whose files have TT layers where its code builds dense ones."""
+
+import itertools
+import os
+from collections import defaultdict
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import torch
+from safetensors.torch import load_file
+from torch import Tensor, nn
+from torch.nn.modules.module import register_module_parameter_registration_hook
+
+from ttfuse._adapter import TTAdapter
+from ttfuse._dense import is_dense, weight_of
+from ttfuse._layer import TTLinear
+from ttfuse._names import naming, replace_modules
+
+Model = TypeVar("Model", bound=nn.Module)
+
+
+def _read(path: Path) -> dict[str, Tensor]:
+    state: dict[str, Tensor] = {}
+    for file in sorted(path.glob("model*.safetensors")) if path.is_dir() else [path]:
+        shard = load_file(file)
+        if repeated := shard.keys() & state.keys():
+            raise ValueError(f"{file} repeats the tensor {min(repeated)!r}, expected the shards of one model")
+        state |= shard
+    if not state:
+        raise ValueError(f"{path} has no tensors, expected a safetensors file or a folder with model*.safetensors")
+    return state
+
+
+def _without_values(_module: nn.Module, _name: str, parameter: nn.Parameter) -> nn.Parameter:
+    """Only parameters go to the meta device: no file holds buffers such as a rotary embedding's frequencies."""
+    return parameter if parameter.is_meta else nn.Parameter(parameter.to("meta"), parameter.requires_grad)
+
+
+def _replacement(modules: dict[str, nn.Module], name: str, state: dict[str, Tensor]) -> tuple[nn.Module, nn.Module]:
+    """The module that the stored layer `name` replaces, and what takes its place."""
+    keys = itertools.takewhile(state.__contains__, (f"{name}.cores.{k}" for k in itertools.count()))
+    layer = TTLinear.from_cores([state[key] for key in keys], state.get(f"{name}.bias"))
+    is_adapter = name not in modules and name.endswith(".tt")
+    old = modules.get(name.removesuffix(".tt") if is_adapter else name)
+    if old is None:
+        raise RuntimeError("the model has no module of that name")
+    if is_dense(old) and (expected := list(weight_of(old).shape)) != [layer.out_features, layer.in_features]:
+        raise RuntimeError(f"W has shape {[layer.out_features, layer.in_features]}, but the model's has {expected}")
+    return old, TTAdapter(old.requires_grad_(False), layer) if is_adapter else layer
+
+
+def _tie(model: nn.Module, state: dict[str, Tensor]) -> None:
+    """A file has a shared parameter under one of its names."""
+    names = defaultdict(list)
+    for name, parameter in model.named_parameters(remove_duplicate=False):
+        names[parameter].append(name)
+    for aliases in names.values():
+        if stored := [state[name] for name in aliases if name in state]:
+            state |= dict.fromkeys(aliases, nn.Parameter(stored[0], requires_grad=False))
+
+
+def load_model(build: Callable[[], Model], path: str | os.PathLike[str], device: torch.device | str = "cpu") -> Model:
+    """The model that `build` makes, in eval mode, with the tensors and TT layers of a file or a folder of shards.
+
+    The parameters that `build` makes never get values, so the dense weights that TT layers replace take no memory.
+    """
+    state = _read(Path(path))
+    with register_module_parameter_registration_hook(_without_values):  # type: ignore[arg-type]
+        model = build()
+    modules = dict(model.named_modules(remove_duplicate=False))
+    replacements = []
+    for name in [key.removesuffix(".cores.0") for key in state if key.endswith(".cores.0")]:
+        with naming(name):
+            replacements.append(_replacement(modules, name, state))
+    replace_modules(model, dict(replacements))
+    _tie(model, state)
+    model.load_state_dict(state, assign=True)
+    return model.to(device).eval()
+
+
+def load_pretrained(auto_class: Any, folder: str | os.PathLike[str], device: torch.device | str = "cpu") -> Any:
+    """`load_model` for what a Hugging Face model's `save_pretrained` wrote, with a class such as AutoModel."""
+    from transformers import AutoConfig, GenerationConfig  # Nothing else in the package needs transformers.
+
+    if not Path(folder, "config.json").is_file():
+        raise FileNotFoundError(f"{folder} has no config.json, expected a folder that save_pretrained wrote")
+    config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
+    model = load_model(lambda: auto_class.from_config(config), folder, device)
+    if Path(folder, "generation_config.json").is_file():
+        model.generation_config = GenerationConfig.from_pretrained(folder)
+    return model
