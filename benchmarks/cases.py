@@ -52,6 +52,9 @@ class Layer:
         return [(torch.randn(shape, device=device) / math.sqrt(shape[0] * shape[2])).to(dtype) for shape in shapes]
 
 
+ATTN = Layer("attn", (8, 8, 64), (8, 8, 64), (16, 16))
+
+
 def read_layers(path: Path) -> list[Layer]:
     def integers(text: str) -> tuple[int, ...]:
         return tuple(map(int, text.replace("x", " ").split()))

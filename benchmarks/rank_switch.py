@@ -6,11 +6,10 @@ from functools import partial
 
 import ttfuse
 from accuracy import check, exact_result, exit_if_wrong
-from cases import Layer, parse_and_set_up
+from cases import ATTN, parse_and_set_up
 from report import print_line
 from timing import Timer, copies_for
 
-ATTN = Layer("attn", (8, 8, 64), (8, 8, 64), (16, 16))
 COLUMNS = ["rank", "tokens", "switched", "built", "ratio", "switched_tactic", "built_tactic"]
 
 

@@ -30,6 +30,8 @@ def parse_options() -> argparse.Namespace:
         "--tokens", nargs="+", type=int, help=f"in place of the file's, of which the CPU runs up to {MOST_CPU_TOKENS}"
     )
     parser.add_argument("--quick", action="store_true", help="leave out FP8, the einsum forms and tensorly-torch")
+    parser.add_argument("--no-unfrozen", action="store_true", help="leave out the unfrozen layer")
+    parser.add_argument("--no-workspace", action="store_true", help="give the frozen layer no workspace")
     parser.add_argument("--output", type=Path, default=Path(os.devnull), metavar="CSV")
     parser.add_argument("--fma-peak", type=Path, default=HERE.parent / "build/bin/fma_peak", metavar="PROGRAM")
     options = parse_and_set_up(parser)
@@ -47,7 +49,9 @@ def columns_for(options: argparse.Namespace) -> list[str]:
     return [
         *["layer", "bonds", "tokens", "dense"],
         *([] if options.quick else [*slow_peers, "tensorly_torch"]),
-        *["two_gemms", "rebuild_gemm", "best_tt_peer", "ttfuse", "ttfuse_unfrozen", "speedup", "tactic"],
+        *["two_gemms", "rebuild_gemm", "best_tt_peer", "ttfuse"],
+        *([] if options.no_unfrozen else ["ttfuse_unfrozen"]),
+        *["speedup", "tactic"],
         *(["floor"] if on_gpu else ["gflops", "peak_share"]),
     ]
 
@@ -63,19 +67,25 @@ def fma_peak_gflops(program: Path, threads: int) -> float:
     return float(output.split()[0])
 
 
-def ttfuse_forms(cores: Sequence[Tensor]) -> list[tuple[str, Form]]:
-    layer = ttfuse.TTLinear.from_cores(cores)
-    return [("ttfuse", layer.freeze()), ("ttfuse_unfrozen", layer)]
+def freeze(cores: Sequence[Tensor], options: argparse.Namespace) -> ttfuse.FrozenTTLinear:
+    return ttfuse.FrozenTTLinear(cores, max_workspace_bytes=0 if options.no_workspace else None)
+
+
+def ttfuse_forms(cores: Sequence[Tensor], options: argparse.Namespace) -> list[tuple[str, Form]]:
+    unfrozen = [] if options.no_unfrozen else [("ttfuse_unfrozen", ttfuse.TTLinear.from_cores(cores))]
+    return [("ttfuse", freeze(cores, options)), *unfrozen]
 
 
 def measure(layer: Layer, options: argparse.Namespace) -> Iterator[tuple[int, Row]]:
     device, dtype = options.device, options.dtype
     cores = layer.random_cores(device, dtype)
-    copies = [peers.tt_peers(layer, cores, options.quick) + ttfuse_forms(cores) for _ in range(copies_for(device))]
+    copies = [
+        peers.tt_peers(layer, cores, options.quick) + ttfuse_forms(cores, options) for _ in range(copies_for(device))
+    ]
     weights = peers.dense_weights(layer, device, dtype)
     with_fp8 = device == "cuda" and not options.quick and layer.in_features % 16 == layer.out_features % 16 == 0
     fp8_forms = [peers.dense_fp8(weight) for weight in weights if with_fp8]
-    frozen = ttfuse.FrozenTTLinear(cores)
+    frozen = freeze(cores, options)
     bonds = "x".join(map(str, layer.bonds))
 
     for tokens in options.tokens or [n for n in layer.tokens if device == "cuda" or n <= MOST_CPU_TOKENS]:

@@ -13,6 +13,7 @@ Form = Callable[[Tensor], Tensor]
 _INPUTS = 8
 _GPU_COPIES = 32
 _REPLAYS = 9
+_BASELINE_CAPTURES = 5
 _CPU_SECONDS = 0.25
 
 
@@ -69,7 +70,11 @@ class Timer:
     def __init__(self, tokens: int, columns: int, device: str, dtype: torch.dtype) -> None:
         self.inputs = [torch.randn(tokens, columns, device=device).to(dtype) for _ in range(_INPUTS)]
         self._calls = _GPU_COPIES if tokens <= 256 else 8
-        self._writes_us = _graph_us(self._write_input, self._calls) if device == "cuda" else None
+        self._writes_us = self._baseline_us() if device == "cuda" else None
+
+    def _baseline_us(self) -> float:
+        # Replays of one capture agree, but a whole capture is sometimes off by 0.7 us a call.
+        return statistics.median(_graph_us(self._write_input, self._calls) for _ in range(_BASELINE_CAPTURES))
 
     def _write_input(self, i: int) -> None:
         self.inputs[i % _INPUTS][0, :8].neg_()

@@ -8,15 +8,35 @@
 
 namespace ttfuse::pytorch {
 
-/// A LayerSpec as integers: DType, has_bias, the number of cores, (out_mode, in_mode, rank_right) of each, and then the
-/// declared ranks. Saved graphs hold these lists and python/ttfuse/_resident.py reads them, so the order is fixed.
+/// The arguments of freeze().
+struct Settings {
+  bool device_ranks = false;
+  std::optional<int64_t> max_resident_bytes = {};
+  std::optional<int64_t> max_workspace_bytes = {};
+
+  bool operator==(const Settings&) const = default;
+};
+
+/// A layer as integers: DType, flags (1 for a bias, 2 for settings), the number of cores, (out_mode, in_mode,
+/// rank_right) of each, the three Settings if any is set (-1 for no limit), and then the declared ranks.
+/// Saved graphs hold these lists and python/ttfuse/_operators.py reads them, so the order is fixed.
 using Spec = std::vector<int64_t>;
 
-Spec encode(const LayerSpec& layer);
+Spec encode(const LayerSpec& layer, const Settings& settings = {});
 
-enum class Packs { resident, none };
+enum class Packs {
+  resident,   ///< Those of a frozen layer.
+  none,       ///< The cores are borrowed.
+  temporary,  ///< Every allowed rank's, for one call with device-side ranks.
+};
 
-/// The engine lives as long as the process. Safe from many threads.
-const Engine& engine_for(std::span<const int64_t> spec, Device device, Packs packs);
+struct Runner {
+  Engine engine;
+  Packs packs;
+  size_t max_workspace_bytes;
+};
+
+/// It lives as long as the process. Safe from many threads.
+const Runner& runner_for(std::span<const int64_t> spec, Device device, Packs packs);
 
 }  // namespace ttfuse::pytorch

@@ -4,24 +4,23 @@
 #include <string>
 #include <tuple>
 
-#include "engines.hpp"
-#include "tensors.hpp"
+#include "call.hpp"
 
 namespace ttfuse::pytorch {
 
 using Cores = std::vector<Tensor>;
-using OptionalTensor = std::optional<Tensor>;
-using Rank = std::optional<int64_t>;
 
 /// Throws unless these form a layer, on any device. Reads no values.
-Spec spec_of(const Cores& cores, const OptionalTensor& bias, const Integers& ranks);
+Spec spec_of(const Cores& cores, const OptionalTensor& bias, const Integers& ranks, bool device_ranks,
+             std::optional<int64_t> max_resident_bytes, std::optional<int64_t> max_workspace_bytes);
 
 /// Throws what `linear` would for these tensors, on any device. Reads no values.
-void check_call(const Tensor& x, const Cores& cores, const OptionalTensor& bias, const OptionalTensor& residual);
+void check_call(const Tensor& x, const Cores& cores, const OptionalTensor& bias, const OptionalTensor& residual,
+                const OptionalTensor& device_ranks);
 
 /// Merges the cores afresh.
 Tensor linear(const Tensor& x, const Cores& cores, const OptionalTensor& bias, const Integers& ranks, Rank rank,
-              int64_t activation, const OptionalTensor& residual);
+              int64_t activation, const OptionalTensor& residual, const OptionalTensor& device_ranks);
 
 /// The bytes that a frozen layer needs on the device of `neighbour`, and the id of the engine that lays them out.
 std::tuple<int64_t, int64_t> resident_layout(const Tensor& neighbour, const Spec& spec);
@@ -31,9 +30,10 @@ void pack(const Tensor& resident, const Spec& spec);
 
 /// Reads the packs if this process's engine wrote them, and otherwise merges the cores afresh.
 Tensor frozen_linear(const Tensor& x, const Tensor& resident, const Spec& spec, int64_t engine_id, Rank rank,
-                     int64_t activation, const OptionalTensor& residual);
+                     int64_t activation, const OptionalTensor& residual, const OptionalTensor& device_ranks);
 
 /// The plan that `frozen_linear` runs.
-std::string frozen_plan(const Tensor& resident, const Spec& spec, int64_t engine_id, int64_t tokens, Rank rank);
+std::string frozen_plan(const Tensor& resident, const Spec& spec, int64_t engine_id, int64_t tokens, Rank rank,
+                        const OptionalTensor& device_ranks);
 
 }  // namespace ttfuse::pytorch

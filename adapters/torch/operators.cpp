@@ -13,8 +13,9 @@ Spec choose_spec(int64_t in_features, int64_t out_features, int64_t max_rank, co
 
 /// An operator of its own, because a registered gradient costs every call microseconds of Python, even under no_grad.
 Tensor frozen_linear_with_grad(const Tensor& x, const Tensor& resident, const Spec& spec, int64_t engine_id, Rank rank,
-                               const OptionalTensor& residual) {
-  return frozen_linear(x, resident, spec, engine_id, rank, static_cast<int64_t>(Activation::none), residual);
+                               const OptionalTensor& residual, const OptionalTensor& device_ranks) {
+  return frozen_linear(x, resident, spec, engine_id, rank, static_cast<int64_t>(Activation::none), residual,
+                       device_ranks);
 }
 
 void add_kernels(torch::stable::detail::StableLibrary& library) {
@@ -31,19 +32,22 @@ void add_kernels(torch::stable::detail::StableLibrary& library) {
 // The activation is a number because PyTorch 2.11 leaks every string argument of a stable operator.
 STABLE_TORCH_LIBRARY(ttfuse, library) {
   library.def(
-      "linear(Tensor x, Tensor[] cores, Tensor? bias, int[] ranks, SymInt? rank, int activation, Tensor? residual)"
-      " -> Tensor");
+      "linear(Tensor x, Tensor[] cores, Tensor? bias, int[] ranks, SymInt? rank, int activation, Tensor? residual,"
+      " Tensor? device_ranks=None) -> Tensor");
   library.def(
       "frozen_linear(Tensor x, Tensor resident, int[] spec, int engine_id, SymInt? rank, int activation,"
-      " Tensor? residual) -> Tensor");
+      " Tensor? residual, Tensor? device_ranks=None) -> Tensor");
   library.def(
       "frozen_linear_with_grad(Tensor x, Tensor resident, int[] spec, int engine_id, SymInt? rank,"
-      " Tensor? residual) -> Tensor");
-  library.def("frozen_plan(Tensor resident, int[] spec, int engine_id, int tokens, int? rank) -> str");
+      " Tensor? residual, Tensor? device_ranks) -> Tensor");
+  library.def(
+      "frozen_plan(Tensor resident, int[] spec, int engine_id, int tokens, int? rank, Tensor? device_ranks) -> str");
   library.def("resident_layout(Tensor neighbour, int[] spec) -> (int, int)");
   library.def("pack_(Tensor(a!) resident, int[] spec) -> ()");
-  library.def("check_call(Tensor x, Tensor[] cores, Tensor? bias, Tensor? residual) -> ()");
-  library.def("spec_of(Tensor[] cores, Tensor? bias, int[] ranks) -> int[]");
+  library.def("check_call(Tensor x, Tensor[] cores, Tensor? bias, Tensor? residual, Tensor? device_ranks) -> ()");
+  library.def(
+      "spec_of(Tensor[] cores, Tensor? bias, int[] ranks, bool device_ranks=False, int? max_resident_bytes=None,"
+      " int? max_workspace_bytes=None) -> int[]");
   library.def("choose_spec(int in_features, int out_features, int max_rank, int[] in_modes, int[] out_modes) -> int[]");
 }
 

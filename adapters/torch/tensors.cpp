@@ -93,6 +93,20 @@ Tensor allocate(std::span<const int64_t> shape, ScalarType type, const Tensor& n
 
 Tensor packed(const Tensor& tensor) { return tensor.is_contiguous() ? tensor : torch::stable::contiguous(tensor); }
 
+Tensor allocate_bytes(size_t bytes, const Tensor& neighbour) {
+  return allocate(std::array{static_cast<int64_t>(bytes)}, ScalarType::Byte, neighbour);
+}
+
+void copy_core(const CoreView& from, const CoreView& to, const Tensor& neighbour) {
+  const auto borrowed = [&](const CoreView& core) {
+    const std::array sizes{core.shape.rank_left, core.shape.out_mode, core.shape.in_mode, core.shape.rank_right};
+    return torch::stable::from_blob(const_cast<void*>(core.data), sizes, core.strides, neighbour.device(),
+                                    neighbour.scalar_type());
+  };
+  Tensor target = borrowed(to);
+  torch::stable::copy_(target, borrowed(from));
+}
+
 std::optional<int64_t> row_stride(const Tensor& tensor) {
   const auto shape = shape_of(tensor);
   const int64_t columns = shape.back();

@@ -34,6 +34,10 @@ void check_shape(std::string_view name, const Tensor& tensor, std::span<const in
 Tensor allocate(std::span<const int64_t> shape, ScalarType type, const Tensor& neighbour);
 /// `tensor` itself if it is packed, or else a copy.
 Tensor packed(const Tensor& tensor);
+/// Packed bytes, likewise.
+Tensor allocate_bytes(size_t bytes, const Tensor& neighbour);
+/// Copies a core to `to`, on the current stream. Both are of the type and on the device of `neighbour`.
+void copy_core(const CoreView& from, const CoreView& to, const Tensor& neighbour);
 /// The elements from one row to the next, unless the rows overlap, have gaps inside or lie unevenly.
 std::optional<int64_t> row_stride(const Tensor& tensor);
 

@@ -9,7 +9,7 @@ from ttfuse._composite import epilogue
 from ttfuse._functional import autocast, autocast_dtype, is_transformed, needs_gradient, tt_linear
 from ttfuse._layer import TTLinear
 from ttfuse._module import TTModule, checked_ranks
-from ttfuse._operators import DTYPES, activation_number, ops
+from ttfuse._operators import DTYPES, activation_number, ops, split_rank
 from ttfuse._resident import layout, pack, weights_in
 
 _frozen_linear = ops.frozen_linear.default
@@ -20,12 +20,22 @@ class FrozenTTLinear(TTModule):
 
     resident: Tensor
 
-    def __init__(self, cores: Iterable[Tensor], bias: Tensor | None = None, ranks: Iterable[int] = ()) -> None:
+    def __init__(
+        self,
+        cores: Iterable[Tensor],
+        bias: Tensor | None = None,
+        ranks: Iterable[int] = (),
+        *,
+        device_ranks: bool = False,
+        max_resident_bytes: int | None = None,
+        max_workspace_bytes: int | None = None,
+    ) -> None:
         super().__init__()
+        self._device_ranks, self._limits = device_ranks, (max_resident_bytes, max_workspace_bytes)
         self._pack(list(cores), bias, checked_ranks(ranks))
 
     def _pack(self, cores: list[Tensor], bias: Tensor | None, ranks: tuple[int, ...]) -> None:
-        spec = tuple(ops.spec_of(cores, bias, ranks))
+        spec = tuple(ops.spec_of(cores, bias, ranks, self._device_ranks, *self._limits))
         resident, self._engine_id = pack(cores, bias, spec)
         self._spec, self._ranks = spec, ranks
         self.register_buffer("resident", resident, persistent=False)
@@ -33,12 +43,15 @@ class FrozenTTLinear(TTModule):
     def forward(
         self,
         x: Tensor,
-        active_rank: int | None = None,
+        active_rank: int | Tensor | None = None,
         *,
         activation: str | None = None,
         residual: Tensor | None = None,
     ) -> Tensor:
         active_rank = self.default_rank if active_rank is None else active_rank
+        rank, device_ranks = split_rank(active_rank)
+        if device_ranks is not None and not self._device_ranks:
+            raise RuntimeError("active_rank is a tensor, but the layer was not frozen with device_ranks=True")
         number = 0 if activation is None else activation_number(activation)
         packs_serve = self._engine_id != 0 and not is_transformed()
         if (dtype := autocast_dtype(x)) is not None:
@@ -52,18 +65,18 @@ class FrozenTTLinear(TTModule):
 
         resident = self._buffers["resident"]  # Module.__getattr__ is slow enough to show.
         if needs_gradient(x, residual):
-            y = ops.frozen_linear_with_grad(x, resident, self._spec, self._engine_id, active_rank, residual)
+            y = ops.frozen_linear_with_grad(x, resident, self._spec, self._engine_id, rank, residual, device_ranks)
             return epilogue(y, activation, None)
-        fused: Tensor = _frozen_linear(x, resident, self._spec, self._engine_id, active_rank, number, residual)
+        fused: Tensor = _frozen_linear(x, resident, self._spec, self._engine_id, rank, number, residual, device_ranks)
         return fused
 
-    def plan(self, tokens: int, active_rank: int | None = None) -> str:
+    def plan(self, tokens: int, active_rank: int | Tensor | None = None) -> str:
         """The tactic, tiling, arithmetic and memory of a call with that many tokens."""
         if self._engine_id == 0:
             found = f"{DTYPES[self._spec[0]]} on {self.resident.device}"
             raise RuntimeError(f"the layer is {found}, expected float32, float16 or bfloat16 on cpu or cuda for a plan")
         active_rank = self.default_rank if active_rank is None else active_rank
-        return str(ops.frozen_plan(self.resident, self._spec, self._engine_id, tokens, active_rank))
+        return str(ops.frozen_plan(self.resident, self._spec, self._engine_id, tokens, *split_rank(active_rank)))
 
     def unfreeze(self) -> TTLinear:
         """A trainable copy."""

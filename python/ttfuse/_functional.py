@@ -5,10 +5,9 @@ from collections.abc import Iterable, Sequence
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
-from torch.nn import functional
 
-from ttfuse._composite import dense_weight, epilogue
-from ttfuse._operators import activation_number, has_kernel, ops
+from ttfuse._composite import epilogue, linear
+from ttfuse._operators import activation_number, has_kernel, ops, split_rank
 
 _linear = ops.linear.default
 
@@ -42,7 +41,7 @@ def tt_linear(
     x: Tensor,
     cores: Iterable[Tensor],
     bias: Tensor | None = None,
-    active_rank: int | None = None,
+    active_rank: int | Tensor | None = None,
     *,
     ranks: Sequence[int] = (),
     activation: str | None = None,
@@ -52,6 +51,9 @@ def tt_linear(
 
     Each core has the axes (rank_left, out, in, rank_right), and is read afresh on every call. If `ranks` are
     declared, any other active rank is refused. `activation` is "relu", "gelu" or "silu".
+
+    `active_rank` may be an int32 tensor on x's device, with one element or one for each token. The host does not read
+    it, so a rank there that would be refused gives a row of NaN.
     """
     cores = list(cores)
     number = activation_number(activation)
@@ -61,9 +63,10 @@ def tt_linear(
         if residual is not None and residual.dtype != x.dtype:  # A float32 residual stream keeps its precision.
             return epilogue(tt_linear(x, cores, bias, active_rank, ranks=ranks), activation, residual)
 
+    rank, device_ranks = split_rank(active_rank)
     if has_kernel(x.device, x.dtype) and not needs_gradient(x, bias, residual, *cores) and not is_transformed():
-        y: Tensor = _linear(x, cores, bias, ranks, active_rank, number, residual)
+        y: Tensor = _linear(x, cores, bias, ranks, rank, number, residual, device_ranks)
         return y
     if not torch.compiler.is_compiling():
-        ops.check_call(x, cores, bias, residual)
-    return epilogue(functional.linear(x, dense_weight(cores, active_rank, ranks), bias), activation, residual)
+        ops.check_call(x, cores, bias, residual, device_ranks)
+    return epilogue(linear(x, cores, bias, active_rank, ranks), activation, residual)

@@ -69,7 +69,7 @@ class TTLinear(TTModule):
     def forward(
         self,
         x: Tensor,
-        active_rank: int | None = None,
+        active_rank: int | Tensor | None = None,
         *,
         activation: str | None = None,
         residual: Tensor | None = None,
@@ -78,11 +78,27 @@ class TTLinear(TTModule):
         cores, bias = self._weights()
         return tt_linear(x, cores, bias, active_rank, ranks=self._ranks, activation=activation, residual=residual)
 
-    def freeze(self) -> "FrozenTTLinear":
-        """A snapshot for inference, which keeps its own cores packed for this device."""
+    def freeze(
+        self,
+        *,
+        device_ranks: bool = False,
+        max_resident_bytes: int | None = None,
+        max_workspace_bytes: int | None = None,
+    ) -> "FrozenTTLinear":
+        """A snapshot for inference, which keeps its own cores packed for this device.
+
+        `device_ranks` prepares it for an `active_rank` that is a tensor. `max_resident_bytes` limits what it keeps, and
+        `max_workspace_bytes` the temporary memory of a call.
+        """
         from ttfuse._frozen import FrozenTTLinear  # That module imports this one.
 
-        frozen = FrozenTTLinear(*self._weights(), self._ranks)
+        frozen = FrozenTTLinear(
+            *self._weights(),
+            self._ranks,
+            device_ranks=device_ranks,
+            max_resident_bytes=max_resident_bytes,
+            max_workspace_bytes=max_workspace_bytes,
+        )
         frozen.default_rank = self.default_rank
         return frozen
 

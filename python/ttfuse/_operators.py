@@ -26,6 +26,11 @@ def activation_number(activation: str | None) -> int:
     return ACTIVATIONS.index(activation)
 
 
+def split_rank(rank: int | Tensor | None) -> tuple[int | None, Tensor | None]:
+    """The operators' arguments `rank` and `device_ranks`."""
+    return (None, rank) if rank is not None and isinstance(rank, Tensor) else (rank, None)
+
+
 class Spec(NamedTuple):
     """All that is known of a layer without its values."""
 
@@ -41,9 +46,10 @@ class Spec(NamedTuple):
 
 def decode(spec: Sequence[int]) -> Spec:
     """Reads the integers that adapters/torch/engines.hpp describes."""
-    dtype, has_bias, count, *rest = spec
+    dtype, flags, count, *rest = spec
     shapes = [(rest[k - 1] if k else 1, rest[k], rest[k + 1], rest[k + 2]) for k in range(0, 3 * count, 3)]
-    return Spec(DTYPES[dtype], bool(has_bias), shapes, tuple(rest[3 * count :]))
+    settings = 3 if flags & 2 else 0
+    return Spec(DTYPES[dtype], bool(flags & 1), shapes, tuple(rest[3 * count + settings :]))
 
 
 def _fake_result(x: Tensor, out_features: int, device: torch.device, others: Iterable[object]) -> Tensor:

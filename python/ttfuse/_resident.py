@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ttfuse._composite import refused_rows
 from ttfuse._functional import tt_linear
 from ttfuse._operators import Spec, decode, has_kernel, ops
 
@@ -55,17 +56,26 @@ def pack(cores: Sequence[Tensor], bias: Tensor | None, spec: Sequence[int]) -> t
 
 
 def _save_for_backward(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    _, resident, ctx.spec, _, ctx.rank, residual = inputs
+    _, resident, ctx.spec, _, ctx.rank, residual, device_ranks = inputs
     ctx.has_residual = residual is not None
-    ctx.save_for_backward(resident)
+    ctx.save_for_backward(resident, device_ranks)
+
+
+def _x_gradient(ctx: Any, y_grad: Tensor) -> Tensor:
+    resident, device_ranks = ctx.saved_tensors
+    cores, _ = weights_in(resident, ctx.spec)
+    # W's transpose is the train of the transposed cores.
+    transposed = [core.transpose(1, 2) for core in cores]
+    if device_ranks is None:
+        return tt_linear(y_grad, transposed, None, ctx.rank)
+    ranks = decode(ctx.spec).ranks
+    x_grad = tt_linear(y_grad, transposed, None, device_ranks, ranks=ranks)
+    return x_grad.masked_fill(refused_rows(cores, device_ranks, ranks), 0)  # A row of NaN does not depend on x.
 
 
 def _backward(ctx: Any, y_grad: Tensor) -> tuple[Tensor | None, ...]:
-    cores, _ = weights_in(ctx.saved_tensors[0], ctx.spec)
-    # W's transpose is the train of the transposed cores.
-    transposed = [core.transpose(1, 2) for core in cores]
-    x_grad = tt_linear(y_grad, transposed, None, ctx.rank) if ctx.needs_input_grad[0] else None
-    return x_grad, None, None, None, None, y_grad if ctx.has_residual else None
+    x_grad = _x_gradient(ctx, y_grad) if ctx.needs_input_grad[0] else None
+    return x_grad, None, None, None, None, y_grad if ctx.has_residual else None, None
 
 
 torch.library.register_autograd("ttfuse::frozen_linear_with_grad", _backward, setup_context=_save_for_backward)

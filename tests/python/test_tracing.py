@@ -66,6 +66,6 @@ def test_opcheck():
     for operator, arguments in [
         (ops.linear, (x, cores, bias, [4], 4, 1, residual)),
         (ops.frozen_linear, (x, resident, spec, engine_id, None, 2, residual)),
-        (ops.frozen_linear_with_grad, (x.clone().requires_grad_(), resident, spec, engine_id, 4, residual)),
+        (ops.frozen_linear_with_grad, (x.clone().requires_grad_(), resident, spec, engine_id, 4, residual, None)),
     ]:
         assert set(torch.library.opcheck(operator.default, arguments).values()) == {"SUCCESS"}
