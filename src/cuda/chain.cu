@@ -128,7 +128,7 @@ void launch_chain(const Job& job) {
   const Factoring& f = job.plan.factors;
   const Tiling& tiling = job.plan.tiling;
   with_element(job.operands.dtype, [&]<class T>(T) {
-    const Merger<T> merger(job.operands, job.plan.rank, f);
+    const Merger<T> merger(job.operands, job.plan.rank, f, MergeSmem::kChainValues);
     const ChainParams<T> params{Input(job),
                                 Output<T>(job),
                                 ChainSmem(merger.smem(), tiling),

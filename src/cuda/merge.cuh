@@ -16,8 +16,8 @@ struct Entry {
 template <class T>
 class Merger {
  public:
-  Merger(const Operands& operands, int64_t rank, const Factoring& factors)
-      : smem_(widest_bond(operands, rank), operands.cores.size()), cores_are_float_(operands.core_dtype == DType::f32) {
+  Merger(const Operands& operands, int64_t rank, const Factoring& factors, int values_at_once)
+      : smem_(widest_bond(operands, rank), operands.cores.size(), values_at_once), cores_are_float_(operands.core_dtype == DType::f32) {
     int count = 0;
     for (const Side side : {factors.first, opposite(factors.first)}) {
       const Half half = half_of(operands.cores, rank, factors.cut, side);
@@ -29,6 +29,16 @@ class Merger {
   }
 
   __host__ __device__ const MergeSmem& smem() const { return smem_; }
+
+  /// Asks L2 for a half's cores, which the steps would otherwise wait for one after the other. The grid's threads from
+  /// `thread` on take 64 bytes each.
+  __device__ void prefetch_cores(int half, uint32_t thread) const {
+    const uint32_t size = cores_are_float_ ? sizeof(float) : sizeof(T);
+    for (int k = 1; k < halves_[half].step_count; ++k) {
+      const Step& step = steps_[halves_[half].first_step + k];
+      if (uint64_t{thread} * 64 < uint64_t{step.extent} * size) prefetch(static_cast<const char*>(step.data) + uint64_t{thread} * 64);
+    }
+  }
 
   /// The whole block computes terms [term_begin, term_begin + terms) of entries entry_at(0) to entry_at(count - 1),
   /// where count is at most smem().entries. Term t of entry e is result[e * smem().pitch + t - term_begin], and is
@@ -69,7 +79,7 @@ class Merger {
   struct Step {
     const void* data;
     int rank_from, rank_to, from_stride, to_stride;
-    unsigned out_mode, in_mode, out_stride, in_stride, row_divisor, column_divisor;
+    unsigned out_mode, in_mode, out_stride, in_stride, row_divisor, column_divisor, extent;
 
     Step() = default;
     explicit Step(const Half::Step& s)
@@ -83,7 +93,7 @@ class Merger {
           out_stride(s.out_stride),
           in_stride(s.in_stride),
           row_divisor(s.row_divisor),
-          column_divisor(s.column_divisor) {}
+          column_divisor(s.column_divisor), extent((s.rank_from - 1) * s.from_stride + (s.rank_to - 1) * s.to_stride + (s.out_mode - 1) * s.out_stride + (s.in_mode - 1) * s.in_stride + 1) {}
 
     __device__ int offset_of(Entry entry) const {
       return entry.row / row_divisor % out_mode * out_stride + entry.column / column_divisor % in_mode * in_stride;
@@ -108,7 +118,7 @@ class Merger {
         float sum = 0;
         if (offsets[entry] >= 0) {
           const Core* column = static_cast<const Core*>(step.data) + offsets[entry] + (begin + output) * step.to_stride;
-#pragma unroll 8
+#pragma unroll 16
           for (int r = 0; r < step.rank_from; ++r)
             sum += from[entry * pitch + r] * float(__ldg(column + r * step.from_stride));
         }

@@ -5,7 +5,7 @@
 namespace ttfuse::cuda {
 namespace {
 
-constexpr int kThreads = 256;
+constexpr int kThreads = 512;
 
 template <class T>
 struct PackParams {
@@ -22,14 +22,14 @@ struct PackParams {
 template <class T>
 struct Run {
   int half, count;
-  int64_t begin;
   const HalfPlacement& place;
   const float* values;
 
   __device__ explicit Run(const PackParams<T>& p) : half(blockIdx.x >= p.first_blocks), place(p.halves[half]) {
-    const int entries = p.merger.smem().entries;
-    begin = int64_t{blockIdx.x - half * p.first_blocks} * entries;
-    count = min(int64_t{entries}, int64_t{place.padded_rows} * place.padded_columns - begin);
+    const unsigned block = blockIdx.x - half * p.first_blocks;
+    p.merger.prefetch_cores(half, block * kThreads + threadIdx.x);
+    const unsigned begin = block * p.merger.smem().entries;
+    count = min(p.merger.smem().entries, place.padded_rows * place.padded_columns - begin);
     first_ = {static_cast<int>(begin / place.padded_columns), static_cast<int>(begin % place.padded_columns)};
     values = p.merger.merge(
         half, count, [&](int e) { return entry(e); }, 0, p.terms, shared_base());
@@ -45,7 +45,7 @@ struct Run {
   Entry first_;
 };
 
-__global__ __launch_bounds__(kThreads) void measure_kernel(const __grid_constant__ PackParams<__half> p) {
+__global__ __launch_bounds__(kThreads, 2) void measure_kernel(const __grid_constant__ PackParams<__half> p) {
   const Run run(p);
   for (int term = threadIdx.x; term < p.terms; term += kThreads) {
     double sum = 0, sum_of_squares = 0;
@@ -106,7 +106,7 @@ __device__ void balance(const PackParams<__half>& p, const Run<__half>& run) {
 }
 
 template <class T>
-__global__ __launch_bounds__(kThreads) void pack_kernel(const __grid_constant__ PackParams<T> p) {
+__global__ __launch_bounds__(kThreads, 2) void pack_kernel(const __grid_constant__ PackParams<T> p) {
   const Run run(p);
   if constexpr (std::is_same_v<T, __half>) balance(p, run);
   const bool terms_adjoin = run.place.order == HalfPlacement::Order::terms_last;
@@ -125,7 +125,7 @@ __global__ __launch_bounds__(kThreads) void pack_kernel(const __grid_constant__ 
 void launch_pack(const Operands& operands, const PackLayout& layout, void* pack, Stream stream) {
   with_element(operands.dtype, [&]<class T>(T) {
     const auto [first, second, elements] = placement_of(layout);
-    const Merger<T> merger(operands, layout.rank, layout.factors);
+    const Merger<T> merger(operands, layout.rank, layout.factors, MergeSmem::kPackValues);
     const auto blocks_for = [&](const HalfPlacement& half) {
       return ceil_div(int64_t{half.padded_rows} * half.padded_columns, merger.smem().entries);
     };

@@ -85,7 +85,7 @@ void for_each_decode_plan(const GpuCase& c, const PackLayout& pack, const Visito
 
 void for_each_chain_plan(const GpuCase& c, const Visitor<Plan>& visit) {
   const Factoring& f = c.factors;
-  const MergeSmem merge(std::min(c.problem.shape.full_rank(), c.problem.rank), std::ssize(c.problem.shape.cores()));
+  const MergeSmem merge(std::min(c.problem.shape.full_rank(), c.problem.rank), std::ssize(c.problem.shape.cores()), MergeSmem::kChainValues);
   Tiling t{.tokens = kChainTile.tokens, .m = kDecodeRows, .n = kChainTile.n, .j = kChainTile.j, .warps = kChainWarps};
   // Merging a term costs nearly as much as merging all of them, so the slabs shrink before the terms are divided.
   int64_t room = 0;

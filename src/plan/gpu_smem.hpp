@@ -50,8 +50,12 @@ struct MergeSmem {
   int entries, pitch;
   int64_t total;
 
-  constexpr MergeSmem(int64_t widest_bond, int64_t cores)
-      : entries(static_cast<int>(std::clamp<int64_t>(4200 / (widest_bond | 1), 1, 64))),
+  /// A block that only packs takes few entries, about two values a thread, since merging is all latency.
+  static constexpr int kPackValues = 1024;
+  static constexpr int kChainValues = 4096;
+
+  constexpr MergeSmem(int64_t widest_bond, int64_t cores, int values)
+      : entries(static_cast<int>(std::clamp<int64_t>(values / std::max(widest_bond, cores), 1, 256))),
         pitch(static_cast<int>(widest_bond | 1)),
         total(int64_t{4} * entries * (2 * int64_t{pitch} + cores)) {}
 };
