@@ -103,8 +103,13 @@ class TTLinear(TTModule):
         return frozen
 
     def _weights(self) -> tuple[list[Tensor], Tensor | None]:
-        cores = self.cores
-        return [getattr(cores, str(k)) for k in range(len(cores))], self.bias  # Quicker than indexing.
+        # Module.__getattr__ costs a third of a tiny layer's call. Pruning and parametrizations need it, though: they
+        # take a tensor out of _parameters.
+        cores: Any = self._modules["cores"]
+        held, own = cores._parameters, self._parameters
+        names = map(str, range(cores._size))
+        bias = own["bias"] if "bias" in own else self.bias  # noqa: SIM401 - get() would always evaluate self.bias
+        return [held[name] if name in held else getattr(cores, name) for name in names], bias
 
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)

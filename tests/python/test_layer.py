@@ -127,3 +127,12 @@ def test_declared_ranks_are_enforced(device, make_layer, weights, x_needs_grad):
             call()
     layer.ranks = ()
     assert_linear(layer(x, 4), x, *weights, 4)
+
+
+def test_parametrized_cores_and_bias_are_followed():
+    cores, bias = random_weights()
+    layer = ttfuse.TTLinear.from_cores(cores, bias).requires_grad_(False)
+    torch.nn.utils.parametrize.register_parametrization(layer.cores, "1", torch.nn.Tanh())
+    torch.nn.utils.parametrize.register_parametrization(layer, "bias", torch.nn.Tanh())
+    x = torch.randn(3, IN_FEATURES)
+    assert_linear(layer(x), x, [cores[0], cores[1].tanh(), cores[2]], bias.tanh())
