@@ -3,6 +3,7 @@
 import argparse
 import csv
 import math
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -73,6 +74,7 @@ def parse_and_set_up(parser: argparse.ArgumentParser) -> argparse.Namespace:
     )
     parser.add_argument("--threads", type=int, default=torch.get_num_threads(), help="CPU threads, for every form")
     options = parser.parse_args()
+    os.environ["TTFUSE_TUNING_CACHE"] = "off"  # Results must not depend on what the user has tuned.
     on_gpu = options.device == "cuda"
     options.dtype = getattr(torch, options.dtype or ("bfloat16" if on_gpu else "float32"))
     torch.set_num_threads(options.threads)

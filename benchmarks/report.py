@@ -29,6 +29,7 @@ def _summary(label: str, rows: Sequence[Row]) -> Row:
         ("dense", "ttfuse"),
         ("tensorly_torch", "ttfuse"),
         ("ttfuse_unfrozen", "ttfuse"),
+        ("ttfuse", "tuned"),
         ("ttfuse", "floor"),
     ]:
         if all(above in row and below in row for row in rows):

@@ -5,6 +5,7 @@ import csv
 import math
 import os
 import subprocess
+import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -32,6 +33,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--quick", action="store_true", help="leave out FP8, the einsum forms and tensorly-torch")
     parser.add_argument("--no-unfrozen", action="store_true", help="leave out the unfrozen layer")
     parser.add_argument("--no-workspace", action="store_true", help="give the frozen layer no workspace")
+    parser.add_argument("--tuned", action="store_true", help="also time the frozen layer after ttfuse.tune")
     parser.add_argument("--output", type=Path, default=Path(os.devnull), metavar="CSV")
     parser.add_argument("--fma-peak", type=Path, default=HERE.parent / "build/bin/fma_peak", metavar="PROGRAM")
     options = parse_and_set_up(parser)
@@ -40,6 +42,10 @@ def parse_options() -> argparse.Namespace:
     if unknown := sorted(set(options.only or ()) - set(names)):
         parser.error(f"--only has {unknown}, expected some of {names}")
     options.layers = [layer for layer in layers if layer.name in (options.only or names)]
+    for layer in options.layers if options.tuned else ():
+        counts = options.tokens or layer.tokens
+        if len({(count - 1).bit_length() for count in counts}) < len(counts):  # The later would start out tuned.
+            parser.error(f"--tuned needs token counts that round up to different powers of two, got {counts}")
     return options
 
 
@@ -52,6 +58,7 @@ def columns_for(options: argparse.Namespace) -> list[str]:
         *["two_gemms", "rebuild_gemm", "best_tt_peer", "ttfuse"],
         *([] if options.no_unfrozen else ["ttfuse_unfrozen"]),
         *["speedup", "tactic"],
+        *(["tuned", "tuned_tactic", "tuning_ms"] if options.tuned else []),
         *(["floor"] if on_gpu else ["gflops", "peak_share"]),
     ]
 
@@ -76,6 +83,18 @@ def ttfuse_forms(cores: Sequence[Tensor], options: argparse.Namespace) -> list[t
     return [("ttfuse", freeze(cores, options)), *unfrozen]
 
 
+def measure_tuned(copies: Sequence[Form], frozen: ttfuse.FrozenTTLinear, timer: Timer) -> Row:
+    """The copies have the shape of `frozen`, so they share its winner."""
+    tokens, start = len(timer.inputs[0]), time.perf_counter()
+    number = ttfuse.tune(frozen, [tokens])[0].tactic
+    tuning_ms = 1e3 * (time.perf_counter() - start)
+    return {
+        "tuned": timer(copies),
+        "tuned_tactic": f"{number}:{frozen.plan(tokens).split()[1]}",
+        "tuning_ms": tuning_ms,
+    }
+
+
 def measure(layer: Layer, options: argparse.Namespace) -> Iterator[tuple[int, Row]]:
     device, dtype = options.device, options.dtype
     cores = layer.random_cores(device, dtype)
@@ -96,11 +115,14 @@ def measure(layer: Layer, options: argparse.Namespace) -> Iterator[tuple[int, Ro
         for k, (name, form) in enumerate(copies[0]):
             check(name, f"{layer.name} {bonds}, {tokens} tokens", form(x), exact)
             times[name] = min(times.get(name, math.inf), timer([forms[k][1] for forms in copies]))
-        times["best_tt_peer"] = min(time for name, time in times.items() if not name.startswith("ttfuse"))
+        times["best_tt_peer"] = min(us for name, us in times.items() if not name.startswith("ttfuse"))
         times["dense"] = timer([peers.dense(weight) for weight in weights])
         if fp8_forms:
             times["dense_fp8"] = timer(fp8_forms, [x.to(torch.float8_e4m3fn) for x in timer.inputs])
         labels: Row = {"layer": layer.name, "bonds": bonds, "tokens": tokens, "tactic": frozen.plan(tokens).split()[1]}
+        if options.tuned:
+            labels |= measure_tuned([dict(forms)["ttfuse"] for forms in copies], frozen, timer)
+            check("ttfuse tuned", f"{layer.name} {bonds}, {tokens} tokens", frozen(x), exact)
         yield tokens, {**labels, **times, "speedup": times["best_tt_peer"] / times["ttfuse"]}
 
 

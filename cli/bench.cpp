@@ -1,5 +1,4 @@
 #include "commands.hpp"
-#include "random_values.hpp"
 #include "report.hpp"
 #include "sweep.hpp"
 #include "trial.hpp"
@@ -14,6 +13,7 @@ constexpr size_t kMaxDenseBytes = size_t{2} << 30;
 struct Arguments {
   Sweep sweep;
   int threads = 0;
+  int64_t tactic = kBestTactic;
   bool check = false;
   bool json = false;
 };
@@ -45,9 +45,9 @@ std::vector<Result> measure(const Layer& layer, const Weights& weights, const Ar
   const Engine& engine = layer.engine();
   // Planned first, so that a bad case is refused before any time is spent.
   std::vector<Plan> plans;
-  for (const auto [tokens, rank] : arguments.sweep.cases(engine)) {
-    require(tokens >= 1, "--tokens has {}, expected at least 1", tokens);
-    plans.push_back(engine.plan(tokens, rank, arguments.sweep.max_workspace_bytes()));
+  for (const Call& call : arguments.sweep.cases(engine)) {
+    require(call.tokens >= 1, "--tokens has {}, expected at least 1", call.tokens);
+    plans.push_back(engine.plan(call, arguments.tactic));
   }
 
   const std::optional<Layer> dense = dense_like(engine);
@@ -122,6 +122,7 @@ void add_bench(CLI::App& app) {
   CLI::App& command = *app.add_subcommand("bench", "Time a layer beside a dense one, and measure its error");
   arguments->sweep.add_options(command);
   add_threads_option(command, arguments->threads);
+  add_tactic_option(command, arguments->tactic);
   command.add_flag("--check", arguments->check, "Fail if an error is above the bound for its type");
   add_json_flag(command, arguments->json);
   command.callback([arguments] { bench(*arguments); });

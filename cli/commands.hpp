@@ -10,5 +10,6 @@ void add_inspect(CLI::App& app);
 void add_import(CLI::App& app);
 void add_plan(CLI::App& app);
 void add_bench(CLI::App& app);
+void add_tune(CLI::App& app);
 
 }  // namespace ttfuse::cli

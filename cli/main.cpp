@@ -19,6 +19,7 @@ int dispatch(int argc, char** argv) {
   ttfuse::cli::add_import(app);
   ttfuse::cli::add_plan(app);
   ttfuse::cli::add_bench(app);
+  ttfuse::cli::add_tune(app);
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {

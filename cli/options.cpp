@@ -52,11 +52,20 @@ void add_threads_option(CLI::App& command, int& threads) {
       ->option_text("N");
 }
 
+void add_tactic_option(CLI::App& command, int64_t& tactic) {
+  command.add_option("--tactic", tactic, "A number from `plan --tactics` (default: the fastest)")
+      ->check(CLI::NonNegativeNumber)
+      ->option_text("N");
+}
+
 void Placement::add_options(CLI::App& command) {
   const auto set_device = [this](const std::string& text) { device_ = parse_device(text); };
   command.add_option_function<std::string>("--device", set_device, "auto (the default), cpu, cuda or cuda:N")
       ->type_name("DEVICE");
   command.add_option("--max-workspace", max_workspace_bytes_, "A limit such as 0 or 64MiB (default: none)")
+      ->transform(CLI::AsSizeValue(true))
+      ->option_text("SIZE");
+  command.add_option("--max-resident", max_resident_bytes_, "A limit on the prepared layer's bytes")
       ->transform(CLI::AsSizeValue(true))
       ->option_text("SIZE");
 }

@@ -24,17 +24,20 @@ CLI::Option* add_list(CLI::App& command, const std::string& name, std::vector<in
 CLI::Option* add_layer_option(CLI::App& command, std::optional<std::string>& layer);
 void add_json_flag(CLI::App& command, bool& json);
 void add_threads_option(CLI::App& command, int& threads);
+void add_tactic_option(CLI::App& command, int64_t& tactic);
 
-/// Where a layer runs, and in how much workspace.
+/// Where a layer runs, and in how much memory.
 class Placement {
  public:
   void add_options(CLI::App& command);
 
   [[nodiscard]] Device device() const { return device_ ? *device_ : best_device(); }
+  [[nodiscard]] Options options(std::optional<DType> dtype) const { return {device(), dtype, max_resident_bytes_}; }
   [[nodiscard]] size_t max_workspace_bytes() const { return max_workspace_bytes_; }
 
  private:
   std::optional<Device> device_;
+  std::optional<size_t> max_resident_bytes_;
   size_t max_workspace_bytes_ = kAnyWorkspace;
 };
 

@@ -10,43 +10,54 @@ namespace {
 struct Arguments {
   Sweep sweep;
   bool all = false;
+  bool tactics = false;
   bool json = false;
 };
 
-void print_candidates(const std::vector<Plan>& plans) {
+/// The plans of one case.
+using Plans = std::vector<Plan>;
+
+void print_candidates(const std::vector<Plans>& cases, bool numbered) {
   std::vector<Row> rows{{"tokens", "rank", "tactic", "cut", "first", "factors", "tiling", "FLOP", "predicted us",
                          "workspace", "shared memory"}};
-  for (const Plan& plan : plans) {
-    rows.push_back({fmt::to_string(plan.tokens), fmt::to_string(plan.rank), std::string(to_string(plan.tactic)),
-                    fmt::to_string(plan.factors.cut), std::string(to_string(plan.factors.first)),
-                    std::string(factor_source(plan)), to_string(plan.tiling), fmt::format("{:.3g}", plan.flops),
-                    fmt::format("{:.1f}", plan.predicted_us), format_bytes(plan.workspace_bytes),
-                    format_bytes(plan.smem_bytes)});
+  for (const Plans& plans : cases) {
+    for (int number = 0; const Plan& plan : plans) {
+      const std::string prefix = numbered ? fmt::format("{} ", number++) : "";
+      rows.push_back({fmt::to_string(plan.tokens), fmt::to_string(plan.rank),
+                      prefix + std::string(to_string(plan.tactic)), fmt::to_string(plan.factors.cut),
+                      std::string(to_string(plan.factors.first)), std::string(factor_source(plan)),
+                      to_string(plan.tiling), fmt::format("{:.3g}", plan.flops),
+                      fmt::format("{:.1f}", plan.predicted_us), format_bytes(plan.workspace_bytes),
+                      format_bytes(plan.smem_bytes)});
+    }
   }
   fmt::println("");
   print_table(rows, 7);
 }
 
+Plans plans_for(const Engine& engine, const Call& call, const Arguments& arguments) {
+  if (arguments.all) return engine.plans(call.tokens, call.rank, call.workspace_bytes);
+  return arguments.tactics ? engine.tactics(call) : Plans{engine.plan(call)};
+}
+
 void plan(const Arguments& arguments) {
-  const Sweep& sweep = arguments.sweep;
-  const Engine engine(sweep.spec(), sweep.options());
-  std::vector<Plan> plans;
-  for (const auto [tokens, rank] : sweep.cases(engine)) {
-    if (arguments.all) {
-      std::ranges::copy(engine.plans(tokens, rank, sweep.max_workspace_bytes()), std::back_inserter(plans));
-    } else {
-      plans.push_back(engine.plan(tokens, rank, sweep.max_workspace_bytes()));
-    }
-  }
+  const Engine engine(arguments.sweep.spec(), arguments.sweep.options());
+  std::vector<Plans> cases;
+  for (const Call& call : arguments.sweep.cases(engine)) cases.push_back(plans_for(engine, call, arguments));
 
   if (arguments.json) {
     Json report = json_of(engine);
-    for (const Plan& plan : plans) report["plans"].push_back(json_of(plan));
+    for (const Plans& plans : cases) {
+      for (int number = 0; const Plan& plan : plans) {
+        Json& entry = report["plans"].emplace_back(json_of(plan));
+        if (arguments.tactics) entry["number"] = number++;
+      }
+    }
     return print_json(report);
   }
   print_heading(engine);
-  if (arguments.all) return print_candidates(plans);
-  for (const Plan& plan : plans) fmt::println("\n{}", to_string(plan));
+  if (arguments.all || arguments.tactics) return print_candidates(cases, arguments.tactics);
+  for (const Plans& plans : cases) fmt::println("\n{}", to_string(plans.front()));
 }
 
 }  // namespace
@@ -55,7 +66,8 @@ void add_plan(CLI::App& app) {
   const auto arguments = std::make_shared<Arguments>();
   CLI::App& command = *app.add_subcommand("plan", "Show how a layer would run, without running it");
   arguments->sweep.add_options(command);
-  command.add_flag("--all", arguments->all, "List every candidate, fastest first");
+  CLI::Option* all = command.add_flag("--all", arguments->all, "List every candidate, fastest first");
+  command.add_flag("--tactics", arguments->tactics, "List the numbered tactics that `tune` times")->excludes(all);
   add_json_flag(command, arguments->json);
   command.callback([arguments] { plan(*arguments); });
 }

@@ -14,7 +14,8 @@ constexpr size_t kBatchBytes = size_t{16} << 20;
 
 struct Arguments {
   std::filesystem::path file, input, output;
-  std::optional<std::string> layer;
+  std::optional<std::string> layer, ranks;
+  int64_t tactic = kBestTactic;
   Call call;
   Placement placement;
   bool json = false;
@@ -29,61 +30,88 @@ DType activation_dtype(const Tensor& x) {
   return dtype;
 }
 
-/// Appends to `output` the results of `rows` of x, in batches of call.tokens, which divides their number.
-void run_batches(const Layer& layer, Call call, size_t max_workspace_bytes, std::span<const std::byte> rows,
-                 OutputFile& output) {
+/// Packed rows of x, and the rank of each if they have their own.
+struct Rows {
+  std::span<const std::byte> x, ranks;
+};
+
+Tensor read_tensor(const std::filesystem::path& path, std::string_view name) {
+  return is_npy(path) ? read_npy(path) : read_safetensors(path).at(name);
+}
+
+Tensor read_ranks(const std::filesystem::path& path, const Tensor& x) {
+  Tensor ranks = read_tensor(path, "ranks");
+  const auto leading = std::span(x.shape).first(x.shape.size() - 1);
+  within_file(path, [&] {
+    require(ranks.dtype == "I32", "ranks has dtype {}, expected I32: in NumPy, save ranks.astype(numpy.int32)",
+            ranks.dtype);
+    require(std::ranges::equal(ranks.shape, leading), "ranks has shape {}, expected {}, one for each token",
+            ranks.shape, leading);
+  });
+  return ranks;
+}
+
+/// Appends to `output` the results of batches of `tokens`, and drops them from `rows`, until fewer are left.
+void run_batches(const Layer& layer, const Arguments& arguments, int64_t tokens, Rows& rows, OutputFile& output) {
   const Engine& engine = layer.engine();
-  const Plan plan = engine.plan(call.tokens, call.rank, max_workspace_bytes);
-  const size_t column_bytes = call.tokens * size_of(engine.dtype());
+  Call call = arguments.call;
+  call.tokens = tokens;
+  call.workspace_bytes = arguments.placement.max_workspace_bytes();
+  call.rank_source = arguments.ranks ? RankSource::per_token : RankSource::host;
+  const Plan plan = engine.plan(call, arguments.tactic);
+  const size_t column_bytes = tokens * size_of(engine.dtype());
   Buffer x(engine.device(), column_bytes * engine.spec().shape.in_features());
+  Buffer ranks(engine.device(), arguments.ranks ? tokens * sizeof(int32_t) : 0);
   const Buffer y(engine.device(), column_bytes * engine.spec().shape.out_features());
   const Buffer workspace(engine.device(), plan.workspace_bytes);
   std::vector<std::byte> result(y.size());
   call.x = x.data();
   call.y = y.data();
+  call.device_ranks = reinterpret_cast<const int32_t*>(ranks.data());
   call.workspace = workspace.data();
   call.workspace_bytes = workspace.size();
-  for (; !rows.empty(); rows = rows.subspan(x.size())) {
-    x.upload(rows.data());
+  for (; rows.x.size() >= x.size(); rows = {rows.x.subspan(x.size()), rows.ranks.subspan(ranks.size())}) {
+    x.upload(rows.x.data());
+    ranks.upload(rows.ranks.data());
     layer.run(plan, call);
     y.download(result.data());
     output.write(result);
   }
 }
 
-void run_rows(const Layer& layer, const Arguments& arguments, std::span<const std::byte> rows, OutputFile& output) {
+void run_rows(const Layer& layer, const Arguments& arguments, Rows rows, OutputFile& output) {
   const Shape& shape = layer.engine().spec().shape;
   const size_t element = size_of(layer.engine().dtype());
   const size_t row_bytes = shape.in_features() * element;
   const size_t batch = std::max<size_t>(kBatchBytes / (row_bytes + shape.out_features() * element), 1);
   // The whole batches, and then what is left.
-  while (!rows.empty()) {
-    const size_t tokens = std::min(batch, rows.size() / row_bytes);
-    const size_t bytes = rows.size() - rows.size() % (tokens * row_bytes);
-    Call call = arguments.call;
-    call.tokens = static_cast<int64_t>(tokens);
-    run_batches(layer, call, arguments.placement.max_workspace_bytes(), rows.first(bytes), output);
-    rows = rows.subspan(bytes);
+  while (!rows.x.empty()) {
+    run_batches(layer, arguments, static_cast<int64_t>(std::min(batch, rows.x.size() / row_bytes)), rows, output);
   }
 }
 
 void run(const Arguments& arguments) {
   const OwnedWeights loaded = load_layer(read_safetensors(arguments.file), arguments.layer);
   const Shape shape = loaded.weights().shape();
-  const int64_t rank = shape.active_rank(arguments.call.rank, loaded.weights().ranks);
-  const Tensor x = is_npy(arguments.input) ? read_npy(arguments.input) : read_safetensors(arguments.input).at("x");
+  Json rank;
+  if (!arguments.ranks) rank = shape.active_rank(arguments.call.rank, loaded.weights().ranks);
+  const Tensor x = read_tensor(arguments.input, "x");
   const DType dtype = within_file(arguments.input, [&] { return activation_dtype(x); });
   const int64_t tokens = within_file(arguments.input, [&] { return shape.tokens_of(x.shape); });
+  const Tensor ranks = arguments.ranks ? read_ranks(*arguments.ranks, x) : Tensor{};
 
   Tensor y{x.dtype, x.shape};
   y.shape.back() = shape.out_features();
   const std::string header = within_file(arguments.output, [&] {
     return is_npy(arguments.output) ? npy_header(dtype, y.shape) : safetensors_header({{"y", y}});
   });
-  OutputFile output(arguments.output, std::array{arguments.file, arguments.input});
-  const Layer layer(loaded.weights(), {arguments.placement.device(), dtype});
+  OutputFile output(arguments.output,
+                    std::array{arguments.file, arguments.input, std::filesystem::path(arguments.ranks.value_or(""))});
+  Options options = arguments.placement.options(dtype);
+  options.device_ranks = arguments.ranks.has_value();
+  const Layer layer(loaded.weights(), options);
   output.write(std::as_bytes(std::span(header)));
-  run_rows(layer, arguments, x.bytes, output);
+  run_rows(layer, arguments, {x.bytes, ranks.bytes}, output);
   output.commit();
 
   const std::string device = to_string(layer.engine().device());
@@ -96,7 +124,7 @@ void run(const Arguments& arguments) {
                        {"device", device}});
   }
   fmt::println("wrote y, {} {}, to {} (rank {} on {})", to_string(dtype), y.shape, quote(arguments.output.native()),
-               rank, device);
+               arguments.ranks ? "per token" : rank.dump(), device);
 }
 
 }  // namespace
@@ -112,13 +140,20 @@ void add_run(CLI::App& app) {
       ->required()
       ->type_name("Y");
   add_layer_option(command, arguments->layer);
-  command.add_option("--rank", arguments->call.rank, "The active rank (default: the full rank)")->type_name("N");
+  CLI::Option* rank =
+      command.add_option("--rank", arguments->call.rank, "The active rank (default: the full rank)")->type_name("N");
+  command
+      .add_option("--ranks", arguments->ranks,
+                  "One rank a token: a safetensors file with a tensor ranks, or a .npy file")
+      ->type_name("FILE")
+      ->excludes(rank);
   const std::map<std::string, Activation> activations{
       {"none", Activation::none}, {"relu", Activation::relu}, {"gelu", Activation::gelu}, {"silu", Activation::silu}};
   add_choice(command, "--activation", arguments->call.activation, activations,
              "Applied after the bias (default: none)");
   arguments->placement.add_options(command);
   add_threads_option(command, arguments->call.threads);
+  add_tactic_option(command, arguments->tactic);
   add_json_flag(command, arguments->json);
   command.callback([arguments] { run(*arguments); });
 }

@@ -1,7 +1,7 @@
 #include "sweep.hpp"
 
-#include "random_values.hpp"
 #include "tt/check.hpp"
+#include "tt/random_values.hpp"
 
 namespace ttfuse::cli {
 namespace {
@@ -20,6 +20,14 @@ int64_t features_of(std::string_view side, std::optional<int64_t> features, cons
 }
 
 }  // namespace
+
+OwnedWeights random_weights(const LayerSpec& spec) {
+  return {spec, [&](std::optional<size_t> k) {
+            if (!k) return random_values(spec.shape.out_features(), spec.core_dtype, 1, kMaxCores);
+            const CoreShape& core = spec.shape.cores()[*k];
+            return random_values(core.elements(), spec.core_dtype, neutral_deviation(core), *k);
+          }};
+}
 
 void Sweep::add_options(CLI::App& command) {
   CLI::Option* file = command.add_option("FILE", file_, "A safetensors file with the layer")->type_name("");
@@ -60,15 +68,16 @@ OwnedWeights Sweep::weights() const {
   return file_ ? load_layer(read_safetensors(*file_), layer_) : random_weights(spec());
 }
 
-std::vector<Sweep::Case> Sweep::cases(const Engine& engine) const {
+std::vector<Call> Sweep::cases(const Engine& engine) const {
   std::vector<int64_t> token_counts = tokens_.empty() ? std::vector<int64_t>{1, 16, 256} : tokens_;
   if (tokens_.empty() && engine.device().is_cuda()) token_counts.push_back(4096);
   std::vector<int64_t> ranks = ranks_.empty() ? engine.spec().ranks : ranks_;
   if (ranks.empty()) ranks.push_back(kFullRank);
 
-  std::vector<Case> cases;
+  std::vector<Call> cases;
   for (const int64_t tokens : token_counts) {
-    for (const int64_t rank : ranks) cases.push_back({tokens, rank});
+    for (const int64_t rank : ranks)
+      cases.push_back({.tokens = tokens, .rank = rank, .workspace_bytes = placement_.max_workspace_bytes()});
   }
   return cases;
 }

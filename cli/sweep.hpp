@@ -4,21 +4,20 @@
 
 namespace ttfuse::cli {
 
-/// What `plan` and `bench` go through: a layer from a file or of a given shape, at some token counts and ranks.
+/// Cores that keep the variance of their input at full rank.
+OwnedWeights random_weights(const LayerSpec& spec);
+
+/// What `plan`, `bench` and `tune` go through: a layer from a file or of a given shape, at some token counts and ranks.
 class Sweep {
  public:
-  struct Case {
-    int64_t tokens, rank;
-  };
-
   void add_options(CLI::App& command);
 
   [[nodiscard]] LayerSpec spec() const;
   /// The file's, or random ones.
   [[nodiscard]] OwnedWeights weights() const;
-  [[nodiscard]] Options options() const { return {placement_.device(), dtype_}; }
-  [[nodiscard]] size_t max_workspace_bytes() const { return placement_.max_workspace_bytes(); }
-  [[nodiscard]] std::vector<Case> cases(const Engine& engine) const;
+  [[nodiscard]] Options options() const { return placement_.options(dtype_); }
+  /// Each has tokens, a rank and the limit on workspace.
+  [[nodiscard]] std::vector<Call> cases(const Engine& engine) const;
 
  private:
   [[nodiscard]] Shape given_shape() const;

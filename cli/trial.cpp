@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "random_values.hpp"
+#include "tt/random_values.hpp"
 
 namespace ttfuse::cli {
 namespace {

@@ -34,7 +34,7 @@ Tensor run(const Runner& runner, const auto& source, const Tensor& neighbour, co
             .stream = current_stream(engine.device()),
             .threads = current_threads(),
             .rank_source = rank_source_of(inputs.device_ranks)};
-  const Plan plan = engine.plan(call);
+  const Plan plan = engine.plan(call, inputs.tactic);
   Tensor y = allocate(result_shape(x, engine.spec()), x.scalar_type(), x);
   call.y = y.mutable_data_ptr();
 

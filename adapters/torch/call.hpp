@@ -15,6 +15,7 @@ struct Inputs {
   const OptionalTensor& device_ranks;
   Rank rank = {};
   int64_t activation = 0;
+  int64_t tactic = kBestTactic;
 };
 
 /// One value serves the whole call, and more are one for each token.

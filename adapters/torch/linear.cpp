@@ -45,6 +45,12 @@ const Runner& reader_of(const Tensor& resident, const Spec& spec, int64_t engine
   return reader;
 }
 
+Tensor run_frozen(const Tensor& resident, const Spec& spec, int64_t engine_id, const Inputs& inputs) {
+  const Runner& runner = reader_of(resident, spec, engine_id);
+  if (runner.packs == Packs::resident) return run_packed(runner, resident, inputs);
+  return run_borrowed(runner, runner.engine.weights_in(resident.const_data_ptr()), resident, inputs);
+}
+
 }  // namespace
 
 Spec spec_of(const Cores& cores, const OptionalTensor& bias, const Integers& ranks, bool device_ranks,
@@ -87,19 +93,26 @@ void pack(const Tensor& resident, const Spec& spec) {
 
 Tensor frozen_linear(const Tensor& x, const Tensor& resident, const Spec& spec, int64_t engine_id, Rank rank,
                      int64_t activation, const OptionalTensor& residual, const OptionalTensor& device_ranks) {
-  const Runner& runner = reader_of(resident, spec, engine_id);
-  const Inputs inputs{x, residual, device_ranks, rank, activation};
-  if (runner.packs == Packs::resident) return run_packed(runner, resident, inputs);
-  return run_borrowed(runner, runner.engine.weights_in(resident.const_data_ptr()), resident, inputs);
+  return run_frozen(resident, spec, engine_id, {x, residual, device_ranks, rank, activation});
 }
 
-std::string frozen_plan(const Tensor& resident, const Spec& spec, int64_t engine_id, int64_t tokens, Rank rank,
-                        const OptionalTensor& device_ranks) {
+Tensor frozen_tactic(const Tensor& x, const Tensor& resident, const Spec& spec, int64_t engine_id, int64_t tactic,
+                     Rank rank, const OptionalTensor& device_ranks) {
+  return run_frozen(resident, spec, engine_id,
+                    {.x = x, .residual = {}, .device_ranks = device_ranks, .rank = rank, .tactic = tactic});
+}
+
+std::vector<std::string> frozen_plans(const Tensor& resident, const Spec& spec, int64_t engine_id, bool tactics,
+                                      int64_t tokens, Rank rank, const OptionalTensor& device_ranks) {
   const Runner& runner = reader_of(resident, spec, engine_id);
-  return to_string(runner.engine.plan({.tokens = tokens,
-                                       .rank = rank.value_or(kFullRank),
-                                       .workspace_bytes = runner.max_workspace_bytes,
-                                       .rank_source = rank_source_of(device_ranks)}));
+  const Call call{.tokens = tokens,
+                  .rank = rank.value_or(kFullRank),
+                  .workspace_bytes = runner.max_workspace_bytes,
+                  .rank_source = rank_source_of(device_ranks)};
+  const std::vector<Plan> plans = tactics ? runner.engine.tactics(call) : std::vector{runner.engine.plan(call)};
+  std::vector<std::string> texts(plans.size());
+  std::ranges::transform(plans, texts.begin(), [](const Plan& plan) { return to_string(plan); });
+  return texts;
 }
 
 }  // namespace ttfuse::pytorch

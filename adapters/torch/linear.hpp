@@ -32,8 +32,12 @@ void pack(const Tensor& resident, const Spec& spec);
 Tensor frozen_linear(const Tensor& x, const Tensor& resident, const Spec& spec, int64_t engine_id, Rank rank,
                      int64_t activation, const OptionalTensor& residual, const OptionalTensor& device_ranks);
 
-/// The plan that `frozen_linear` runs.
-std::string frozen_plan(const Tensor& resident, const Spec& spec, int64_t engine_id, int64_t tokens, Rank rank,
-                        const OptionalTensor& device_ranks);
+/// The same with a tactic chosen by its number.
+Tensor frozen_tactic(const Tensor& x, const Tensor& resident, const Spec& spec, int64_t engine_id, int64_t tactic,
+                     Rank rank, const OptionalTensor& device_ranks);
+
+/// The plan that `frozen_linear` runs, or with `tactics` those that `frozen_tactic` does.
+std::vector<std::string> frozen_plans(const Tensor& resident, const Spec& spec, int64_t engine_id, bool tactics,
+                                      int64_t tokens, Rank rank, const OptionalTensor& device_ranks);
 
 }  // namespace ttfuse::pytorch

@@ -22,7 +22,8 @@ void add_kernels(torch::stable::detail::StableLibrary& library) {
   library.impl("linear", TORCH_BOX(&linear));
   library.impl("frozen_linear", TORCH_BOX(&frozen_linear));
   library.impl("frozen_linear_with_grad", TORCH_BOX(&frozen_linear_with_grad));
-  library.impl("frozen_plan", TORCH_BOX(&frozen_plan));
+  library.impl("frozen_tactic", TORCH_BOX(&frozen_tactic));
+  library.impl("frozen_plans", TORCH_BOX(&frozen_plans));
   library.impl("resident_layout", TORCH_BOX(&resident_layout));
   library.impl("pack_", TORCH_BOX(&pack));
 }
@@ -41,7 +42,11 @@ STABLE_TORCH_LIBRARY(ttfuse, library) {
       "frozen_linear_with_grad(Tensor x, Tensor resident, int[] spec, int engine_id, SymInt? rank,"
       " Tensor? residual, Tensor? device_ranks) -> Tensor");
   library.def(
-      "frozen_plan(Tensor resident, int[] spec, int engine_id, int tokens, int? rank, Tensor? device_ranks) -> str");
+      "frozen_tactic(Tensor x, Tensor resident, int[] spec, int engine_id, int tactic, SymInt? rank,"
+      " Tensor? device_ranks) -> Tensor");
+  library.def(
+      "frozen_plans(Tensor resident, int[] spec, int engine_id, bool tactics, int tokens, int? rank,"
+      " Tensor? device_ranks) -> str[]");
   library.def("resident_layout(Tensor neighbour, int[] spec) -> (int, int)");
   library.def("pack_(Tensor(a!) resident, int[] spec) -> ()");
   library.def("check_call(Tensor x, Tensor[] cores, Tensor? bias, Tensor? residual, Tensor? device_ranks) -> ()");

@@ -10,6 +10,9 @@
 
 namespace ttfuse {
 
+/// In place of a tactic's number: the tuned plan if there is one, else the cost model's.
+inline constexpr int64_t kBestTactic = -1;
+
 struct Options {
   Device device = Device::cpu();
   /// The type of x and y. By default the cores' type, or f32 for f64 cores.
@@ -54,17 +57,24 @@ class Engine {
   /// Fills the packs from the cores already in `resident`, which is aligned to kWorkspaceAlignment.
   void pack(void* resident, Stream stream = nullptr, int threads = 0) const;
 
-  /// The fastest plan, by the cost model, that needs no more than `max_workspace_bytes`.
+  /// The fastest plan, by tuning or else by the cost model, that needs no more than `max_workspace_bytes`.
   [[nodiscard]] Plan plan(int64_t tokens, int64_t rank = kFullRank, size_t max_workspace_bytes = kAnyWorkspace) const;
   /// The same for any source of ranks. With RankSource::host, it is for the full rank.
   [[nodiscard]] Plan plan(int64_t tokens, RankSource source, size_t max_workspace_bytes = kAnyWorkspace) const;
-  /// The plan that Layer::run takes for this call.
-  [[nodiscard]] Plan plan(const Call& call) const;
-  /// Every such plan, fastest first.
+  /// The plan that Layer::run takes for this call, or `tactics(call)[tactic]`, which must fit the call's workspace.
+  /// Only a tactic that has not been asked for lately allocates.
+  [[nodiscard]] Plan plan(const Call& call, int64_t tactic = kBestTactic) const;
+  /// Every plan, fastest first by the cost model.
   [[nodiscard]] std::vector<Plan> plans(int64_t tokens, int64_t rank = kFullRank,
                                         size_t max_workspace_bytes = kAnyWorkspace) const;
   [[nodiscard]] std::vector<Plan> plans(int64_t tokens, RankSource source,
                                         size_t max_workspace_bytes = kAnyWorkspace) const;
+
+  /// The few plans worth timing for the call's tokens and rank. The first is the cost model's choice, and some need no
+  /// workspace. Neither tuning nor the call's workspace changes the list.
+  [[nodiscard]] std::vector<Plan> tactics(Call call) const;
+  /// Makes plans like this one win, for calls like this one, in every engine of this device, shape and type.
+  void prefer(const Call& call, const Plan& plan) const;
 
   /// Does not allocate or synchronise.
   void run(const Plan& plan, const void* resident, const Call& call) const;

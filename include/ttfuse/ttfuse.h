@@ -13,6 +13,8 @@ extern "C" {
 #define TTFUSE_FULL_RANK INT64_MAX
 #define TTFUSE_ANY_WORKSPACE SIZE_MAX
 #define TTFUSE_WORKSPACE_ALIGNMENT 64
+/* In place of a tactic's number: the tuned plan if there is one, else the cost model's. */
+#define TTFUSE_BEST_TACTIC (-1)
 
 typedef enum ttfuse_status {
   TTFUSE_OK,
@@ -23,13 +25,15 @@ typedef enum ttfuse_status {
   TTFUSE_INTERNAL_ERROR
 } ttfuse_status;
 
-/* These three are plain integers, so that a wrong value can be refused. */
+/* These four are plain integers, so that a wrong value can be refused. */
 typedef int32_t ttfuse_dtype;
 enum { TTFUSE_DEFAULT_DTYPE, TTFUSE_FLOAT32, TTFUSE_FLOAT16, TTFUSE_BFLOAT16, TTFUSE_FLOAT64 };
 typedef int32_t ttfuse_activation;
 enum { TTFUSE_NO_ACTIVATION, TTFUSE_RELU, TTFUSE_GELU, TTFUSE_SILU };
 typedef int32_t ttfuse_device_kind;
 enum { TTFUSE_CPU, TTFUSE_CUDA };
+typedef int32_t ttfuse_rank_source;
+enum { TTFUSE_HOST_RANK, TTFUSE_DEVICE_RANK, TTFUSE_RANK_PER_TOKEN };
 
 typedef struct ttfuse_device {
   ttfuse_device_kind kind;
@@ -57,6 +61,7 @@ typedef struct ttfuse_options {
   ttfuse_device device;      /* Where the layer runs. */
   ttfuse_dtype dtype;        /* Of x and y. By default the cores' type, or float32 for float64 cores. */
   size_t max_resident_bytes; /* 0 takes the default. The cores and bias are kept whatever it is. */
+  int32_t device_ranks;      /* Unless 0, prepares for calls whose ranks are on the device. */
 } ttfuse_options;
 
 /* Its pointers are valid as long as the layer is. */
@@ -82,9 +87,22 @@ typedef struct ttfuse_call {
   const void* residual; /* NULL, or shaped like y. It may be y itself. */
   void* workspace;      /* Aligned to TTFUSE_WORKSPACE_ALIGNMENT, and used by one call at a time. */
   size_t workspace_bytes;
-  void* stream;    /* A cudaStream_t. */
-  int32_t threads; /* CPU threads. 0 takes OpenMP's setting. */
+  void* stream;                   /* A cudaStream_t. */
+  int32_t threads;                /* CPU threads. 0 takes OpenMP's setting. */
+  ttfuse_rank_source rank_source; /* Unless it is the host, device_ranks replaces rank. */
+  const int32_t* device_ranks;    /* One, or one a token. A rank that is not allowed gives a row of NaN. */
 } ttfuse_call;
+
+typedef struct ttfuse_plan_info {
+  size_t workspace_bytes;
+  double predicted_us;
+  const char* text; /* Valid until this thread asks for another. */
+} ttfuse_plan_info;
+
+typedef struct ttfuse_tuning {
+  int32_t model_tactic, winning_tactic;
+  double model_us, winning_us;
+} ttfuse_tuning;
 
 /* A prepared layer. It is safe to use from many threads. */
 typedef struct ttfuse_layer ttfuse_layer;
@@ -110,6 +128,20 @@ ttfuse_status ttfuse_layer_plan_text(const ttfuse_layer* layer, int64_t tokens, 
                                      const char** text);
 /* Does not allocate or synchronise. */
 ttfuse_status ttfuse_layer_run(const ttfuse_layer* layer, const ttfuse_call* call);
+
+/* The next three read no buffer of the call, and take its workspace_bytes as a limit: it may be TTFUSE_ANY_WORKSPACE.
+ */
+/* Tactics are numbered from 0, the cost model's choice. The numbers depend on the tokens and the rank alone. */
+ttfuse_status ttfuse_layer_tactic_count(const ttfuse_layer* layer, const ttfuse_call* call, int32_t* count);
+ttfuse_status ttfuse_layer_plan(const ttfuse_layer* layer, const ttfuse_call* call, int32_t tactic,
+                                ttfuse_plan_info* info);
+/* Times the tactics on random data. The winner then serves such calls in this process. `tuning` may be NULL. */
+ttfuse_status ttfuse_layer_tune(const ttfuse_layer* layer, const ttfuse_call* call, ttfuse_tuning* tuning);
+
+/* Allocates on the host unless the tactic was used lately for such a call. */
+ttfuse_status ttfuse_layer_run_tactic(const ttfuse_layer* layer, const ttfuse_call* call, int32_t tactic);
+/* Merges this process's winners into the tuning cache, for later processes. */
+ttfuse_status ttfuse_save_tuning(void);
 
 #ifdef __cplusplus
 }

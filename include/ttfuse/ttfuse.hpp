@@ -6,3 +6,4 @@
 #include "ttfuse/layer.hpp"
 #include "ttfuse/layer_file.hpp"
 #include "ttfuse/modes.hpp"
+#include "ttfuse/tuner.hpp"

@@ -9,12 +9,14 @@ from ttfuse._layer import TTLinear
 from ttfuse._loading import load_model, load_pretrained
 from ttfuse._models import freeze_model, replace_linears, set_rank
 from ttfuse._nested import nested_backward
+from ttfuse._tuning import Tuning, tune
 
 __all__ = [
     "FrozenTTLinear",
     "ImportedCheckpoint",
     "TTAdapter",
     "TTLinear",
+    "Tuning",
     "add_adapters",
     "freeze_model",
     "import_checkpoint",
@@ -26,4 +28,5 @@ __all__ = [
     "set_rank",
     "slice_cores",
     "tt_linear",
+    "tune",
 ]

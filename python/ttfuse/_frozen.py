@@ -49,7 +49,7 @@ class FrozenTTLinear(TTModule):
         residual: Tensor | None = None,
     ) -> Tensor:
         active_rank = self.default_rank if active_rank is None else active_rank
-        rank, device_ranks = split_rank(active_rank)
+        rank, device_ranks = (None, None) if active_rank is None else split_rank(active_rank)
         if device_ranks is not None and not self._device_ranks:
             raise RuntimeError("active_rank is a tensor, but the layer was not frozen with device_ranks=True")
         number = 0 if activation is None else activation_number(activation)
@@ -72,11 +72,25 @@ class FrozenTTLinear(TTModule):
 
     def plan(self, tokens: int, active_rank: int | Tensor | None = None) -> str:
         """The tactic, tiling, arithmetic and memory of a call with that many tokens."""
+        return str(ops.frozen_plans(*self._packs(), False, tokens, *self._split_rank(active_rank))[0])
+
+    def tactics(self, tokens: int, active_rank: int | Tensor | None = None) -> list[str]:
+        """The plans worth timing for such a call, as `run_tactic` numbers them. The first is the cost model's."""
+        return list(ops.frozen_plans(*self._packs(), True, tokens, *self._split_rank(active_rank)))
+
+    def run_tactic(self, x: Tensor, tactic: int, active_rank: int | Tensor | None = None) -> Tensor:
+        """The layer's result by one of its `tactics`, with no gradient or autocast."""
+        y: Tensor = ops.frozen_tactic(x.detach(), *self._packs(), tactic, *self._split_rank(active_rank))
+        return y
+
+    def _packs(self) -> tuple[Tensor, tuple[int, ...], int]:
         if self._engine_id == 0:
             found = f"{DTYPES[self._spec[0]]} on {self.resident.device}"
             raise RuntimeError(f"the layer is {found}, expected float32, float16 or bfloat16 on cpu or cuda for a plan")
-        active_rank = self.default_rank if active_rank is None else active_rank
-        return str(ops.frozen_plan(self.resident, self._spec, self._engine_id, tokens, *split_rank(active_rank)))
+        return self.resident, self._spec, self._engine_id
+
+    def _split_rank(self, active_rank: int | Tensor | None) -> tuple[int | None, Tensor | None]:
+        return split_rank(self.default_rank if active_rank is None else active_rank)
 
     def unfreeze(self) -> TTLinear:
         """A trainable copy."""

@@ -14,6 +14,7 @@ ops = torch.ops.ttfuse
 # Each in the order of its C++ enum.
 DTYPES = (torch.float32, torch.float16, torch.bfloat16, torch.float64)
 ACTIVATIONS = (None, "relu", "gelu", "silu")
+RANK_SOURCES = ("host", "device", "per_token")
 
 
 def has_kernel(device: torch.device, dtype: torch.dtype) -> bool:
@@ -71,4 +72,5 @@ def _fake_frozen_linear(x: Tensor, resident: Tensor, spec: list[int], *others: o
 torch.library.register_fake("ttfuse::linear", _fake_linear)
 torch.library.register_fake("ttfuse::frozen_linear", _fake_frozen_linear)
 torch.library.register_fake("ttfuse::frozen_linear_with_grad", _fake_frozen_linear)
+torch.library.register_fake("ttfuse::frozen_tactic", _fake_frozen_linear)
 torch.library.register_vmap("ttfuse::check_call", lambda *_: (None, None))

@@ -1,6 +1,7 @@
 #include "cuda/backend.hpp"
 
 #include <map>
+#include <memory>
 #include <mutex>
 
 #include "cuda/library_tactics.hpp"
@@ -123,6 +124,14 @@ const Backend& backend(int index) {
     fail(ErrorKind::device, "device cuda:{} was asked for, but there are {} GPUs", index, count);
   const DeviceScope scope(index);
   return backends.try_emplace(index, index).first->second;
+}
+
+CallTimer cold_timer(int index, void* input) {
+  const DeviceScope scope(index);
+  return [index, timer = std::make_shared<ColdTimer>(input)](int calls, const auto& call) {
+    const DeviceScope timing_scope(index);
+    return timer->us(calls, call);
+  };
 }
 
 }  // namespace ttfuse::cuda

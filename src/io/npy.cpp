@@ -40,11 +40,14 @@ std::string_view field(std::string_view header, std::string_view opening, std::s
   return header.substr(0, header.find_first_of(closers));
 }
 
-DType parse_descr(std::string_view descr) {
+/// As safetensors spells it.
+std::string parse_descr(std::string_view descr) {
   for (const DType dtype : {DType::f32, DType::f16, DType::f64}) {
-    if (descr == descr_of(dtype)) return dtype;
+    if (descr == descr_of(dtype)) return tensor_dtype(dtype);
   }
-  fail(ErrorKind::file, "the array has dtype {}, expected little-endian floats, such as \"<f4\"", quote(descr));
+  if (descr == "<i4") return "I32";
+  fail(ErrorKind::file, "the array has dtype {}, expected little-endian floats, such as \"<f4\", or int32 for ranks",
+       quote(descr));
 }
 
 std::vector<int64_t> parse_shape(std::string_view text) {
@@ -96,15 +99,17 @@ Tensor read_npy(const std::filesystem::path& path) {
     const auto [text, data] = split(mapped.bytes);
     std::string header(text);
     std::erase(header, ' ');
-    const DType dtype = parse_descr(field(header, "'descr':'", "'"));
-    Tensor array{tensor_dtype(dtype), parse_shape(field(header, "'shape':(", ")")), data, mapped.owner};
+    Tensor array{parse_descr(field(header, "'descr':'", "'")), parse_shape(field(header, "'shape':(", ")")), data,
+                 mapped.owner};
     const size_t expected = array.expected_bytes(path.stem().native());
     require(data.size() == expected, "the file is {}: its data has {} bytes, but {} of shape {} needs {}",
-            data.size() < expected ? "truncated" : "too long", data.size(), to_string(dtype), array.shape, expected);
+            data.size() < expected ? "truncated" : "too long", data.size(), array.dtype, array.shape, expected);
     const std::string_view fortran = field(header, "'fortran_order':", ",}");
     require(fortran == "True" || fortran == "False", "fortran_order is {}, expected True or False", quote(fortran));
     if (fortran == "False") return array;
-    return with_element_type(dtype, [&](auto type) { return from_fortran_order(array, type); });
+    // Only the size of an element matters here, and I32 has that of f32.
+    return with_element_type(array.float_dtype().value_or(DType::f32),
+                             [&](auto type) { return from_fortran_order(array, type); });
   });
 }
 

@@ -11,13 +11,14 @@ namespace {
 using namespace ttfuse;
 
 static_assert(TTFUSE_FULL_RANK == kFullRank && TTFUSE_ANY_WORKSPACE == kAnyWorkspace);
-static_assert(TTFUSE_WORKSPACE_ALIGNMENT == kWorkspaceAlignment);
+static_assert(TTFUSE_WORKSPACE_ALIGNMENT == kWorkspaceAlignment && TTFUSE_BEST_TACTIC == kBestTactic);
 
 // In the order of the values that they are looked up by.
 constexpr std::array kStatuses{TTFUSE_INVALID_ARGUMENT, TTFUSE_FILE_ERROR, TTFUSE_DEVICE_ERROR, TTFUSE_OUT_OF_MEMORY};
 constexpr std::array kDTypes{DType::f32, DType::f16, DType::bf16, DType::f64};
 constexpr std::array kActivations{Activation::none, Activation::relu, Activation::gelu, Activation::silu};
 constexpr std::array kDeviceKinds{Device::Kind::cpu, Device::Kind::cuda};
+constexpr std::array kRankSources{RankSource::host, RankSource::device, RankSource::per_token};
 
 /// Of fixed size, so that reporting a failure cannot fail.
 thread_local std::array<char, 4096> last_error{};
@@ -73,6 +74,7 @@ Options to_options(const ttfuse_options* given) {
   Options options{to_device(given->device)};
   if (given->dtype != TTFUSE_DEFAULT_DTYPE) options.dtype = to_dtype(given->dtype);
   if (given->max_resident_bytes > 0) options.max_resident_bytes = given->max_resident_bytes;
+  options.device_ranks = given->device_ranks != 0;
   return options;
 }
 
@@ -91,6 +93,30 @@ Weights to_weights(const ttfuse_weights& given) {
     if (std::ranges::count(cores[k].strides, 0) < 4) view.strides = std::to_array(cores[k].strides);
   }
   return weights;
+}
+
+Call to_call(const ttfuse_call* call) {
+  const ttfuse_call& given = checked(call, "call");
+  require(given.threads >= 0, "threads is {}, expected at least 0", given.threads);
+  return {.x = given.x,
+          .y = given.y,
+          .tokens = given.tokens,
+          .rank = given.rank,
+          .x_stride = given.x_stride,
+          .activation = from_code(kActivations, given.activation, "activation"),
+          .residual = given.residual,
+          .workspace = given.workspace,
+          .workspace_bytes = given.workspace_bytes,
+          .stream = given.stream,
+          .threads = given.threads,
+          .rank_source = from_code(kRankSources, given.rank_source, "rank_source"),
+          .device_ranks = given.device_ranks};
+}
+
+const char* text_of(const Plan& plan) {
+  thread_local std::string latest;
+  latest = to_string(plan);
+  return latest.c_str();
 }
 
 }  // namespace
@@ -147,28 +173,41 @@ ttfuse_status ttfuse_layer_workspace_bytes(const ttfuse_layer* layer, int64_t to
 
 ttfuse_status ttfuse_layer_plan_text(const ttfuse_layer* layer, int64_t tokens, int64_t rank, size_t workspace_bytes,
                                      const char** text) {
-  return guarded([&] {
-    thread_local std::string latest;
-    latest = to_string(checked(layer, "layer").engine().plan(tokens, rank, workspace_bytes));
-    checked(text, "text") = latest.c_str();
-  });
+  return guarded(
+      [&] { checked(text, "text") = text_of(checked(layer, "layer").engine().plan(tokens, rank, workspace_bytes)); });
 }
 
 ttfuse_status ttfuse_layer_run(const ttfuse_layer* layer, const ttfuse_call* call) {
+  return ttfuse_layer_run_tactic(layer, call, TTFUSE_BEST_TACTIC);
+}
+
+ttfuse_status ttfuse_layer_tactic_count(const ttfuse_layer* layer, const ttfuse_call* call, int32_t* count) {
   return guarded([&] {
-    const ttfuse_call& given = checked(call, "call");
-    require(given.threads >= 0, "threads is {}, expected at least 0", given.threads);
-    checked(layer, "layer")
-        .run({.x = given.x,
-              .y = given.y,
-              .tokens = given.tokens,
-              .rank = given.rank,
-              .x_stride = given.x_stride,
-              .activation = from_code(kActivations, given.activation, "activation"),
-              .residual = given.residual,
-              .workspace = given.workspace,
-              .workspace_bytes = given.workspace_bytes,
-              .stream = given.stream,
-              .threads = given.threads});
+    checked(count, "count") = static_cast<int32_t>(checked(layer, "layer").engine().tactics(to_call(call)).size());
   });
 }
+
+ttfuse_status ttfuse_layer_plan(const ttfuse_layer* layer, const ttfuse_call* call, int32_t tactic,
+                                ttfuse_plan_info* info) {
+  return guarded([&] {
+    const Plan plan = checked(layer, "layer").engine().plan(to_call(call), tactic);
+    checked(info, "info") = {plan.workspace_bytes, plan.predicted_us, text_of(plan)};
+  });
+}
+
+ttfuse_status ttfuse_layer_tune(const ttfuse_layer* layer, const ttfuse_call* call, ttfuse_tuning* tuning) {
+  return guarded([&] {
+    const auto [model, winner, timed] = tune(checked(layer, "layer").engine(), to_call(call));
+    if (tuning != nullptr) *tuning = {model.number, winner.number, model.us, winner.us};
+  });
+}
+
+ttfuse_status ttfuse_layer_run_tactic(const ttfuse_layer* layer, const ttfuse_call* call, int32_t tactic) {
+  return guarded([&] {
+    const Call given = to_call(call);
+    const Layer& prepared = checked(layer, "layer");
+    prepared.run(prepared.engine().plan(given, tactic), given);
+  });
+}
+
+ttfuse_status ttfuse_save_tuning() { return guarded(save_tuning); }

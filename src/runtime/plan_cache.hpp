@@ -15,6 +15,8 @@ class PlanCache {
     int64_t tokens, rank;
     RankSource rank_source;
     size_t max_workspace_bytes;
+    int64_t tactic;
+    uint64_t tuning_generation;
     bool operator==(const Key&) const = default;
   };
 

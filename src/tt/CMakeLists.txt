@@ -1,1 +1,1 @@
-target_sources(ttfuse PRIVATE cut.cpp reference.cpp shape.cpp types.cpp weights.cpp)
+target_sources(ttfuse PRIVATE cut.cpp random_values.cpp reference.cpp shape.cpp types.cpp weights.cpp)

@@ -1,6 +1,7 @@
 """Runs the built programs, and makes layers and expected results with NumPy alone."""
 
 import json
+import os
 import subprocess
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import numpy as np
 import pytest
 
 REPO = Path(__file__).resolve().parents[2]
+os.environ["TTFUSE_TUNING_CACHE"] = "off"
 
 
 def execute(*arguments, program="ttfuse", **options):

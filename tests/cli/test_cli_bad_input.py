@@ -138,3 +138,14 @@ def test_pipes_are_neither_waited_for_nor_replaced():
 def test_older_output_survives_running_out_of_space():
     Path("y").write_text("older")
     assert 'cannot write "y"' in refusal(preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000)))
+
+
+def test_wrong_ranks_and_tactic():
+    save_file({"ranks": np.ones(100, np.int64)}, "wide")
+    np.save("short.npy", np.ones(99, np.int32))
+    np.save("ranks.npy", np.ones(100, np.int32))
+    assert "ranks has dtype I64, expected I32" in refusal("--ranks", "wide")
+    assert "ranks has shape [99], expected [100]" in refusal("--ranks", "short.npy")
+    assert "it is the input" in refusal("--ranks", "ranks.npy", y="ranks.npy")
+    assert "excludes" in refusal("--ranks", "ranks.npy", "--rank", 2)
+    assert "the tactic is 99, expected 0 to" in refusal("--tactic", 99)

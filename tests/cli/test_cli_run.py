@@ -146,3 +146,23 @@ def test_reports_as_json(tmp_path, device):
     report = json_of("run", both, "--input", both, "--output", tmp_path / "y", "--device", device)
     assert report.pop("device").startswith(device)
     assert report == {"output": str(tmp_path / "y"), "shape": [2, 3, 42], "dtype": "float32", "tokens": 6, "rank": 5}
+
+
+@pytest.mark.parametrize("name", ["ranks", "ranks.npy"])
+def test_each_token_gets_its_rank_or_nan(tmp_path, run, name):
+    layer, x = random_layer() | {"ranks": np.array([1, 2], np.int32)}, normal(2, 3, 60)
+    ranks = np.array([[2, 1, 0], [1, 3, 2]], np.int32)
+    save_file({"ranks": ranks}, tmp_path / "ranks")
+    np.save(tmp_path / "ranks.npy", np.asfortranarray(ranks))
+    y = run(layer, x, "--ranks", tmp_path / name)
+    for rank in (1, 2):
+        assert_close(y[ranks == rank], dense_result(layer, x[ranks == rank], rank))
+    assert np.isnan(y[(ranks == 0) | (ranks == 3)]).all()
+
+
+def test_ranks_follow_their_tokens_across_batches(tmp_path, run):
+    layer, x = random_layer(), normal(42_000, 60)
+    ranks = 1 + (np.arange(len(x)) // 7 % 2).astype(np.int32)
+    np.save(tmp_path / "ranks.npy", ranks)
+    expected = np.where(ranks[:, None] == 1, dense_result(layer, x, 1), dense_result(layer, x, 2))
+    assert_close(run(layer, x, "--ranks", tmp_path / "ranks.npy"), expected)

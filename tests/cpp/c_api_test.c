@@ -1,4 +1,5 @@
 /* Usage: ttfuse_c_tests SCRATCH_FILE */
+#include <math.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -41,6 +42,44 @@ static void runs_every_field_of_a_call(const ttfuse_layer* layer) {
   CHECK(y[0] == 30 && y[1] == 0 && y[2] == 28 && y[3] == 4);
   free(call.workspace);
   CHECK_OK(ttfuse_layer_run(layer, &(ttfuse_call){.rank = 1}));
+}
+
+static void takes_a_rank_for_each_token(void) {
+  ttfuse_layer* layer = NULL;
+  CHECK_OK(ttfuse_layer_create(&kWeights, &(ttfuse_options){.device_ranks = 1}, &layer));
+  const float x[] = {1, 1, 1, 1, 1, 1, 1, 1, 1};
+  const int32_t ranks[] = {2, 0, 1};
+  float y[6];
+  ttfuse_call call = {.x = x, .y = y, .tokens = 3, .rank_source = TTFUSE_RANK_PER_TOKEN, .device_ranks = ranks};
+  CHECK_OK(ttfuse_layer_run(layer, &call));
+  CHECK(y[0] == 17 && y[1] == -9 && isnan(y[2]) && isnan(y[3]) && y[4] == 13 && y[5] == -1);
+  call.rank_source = 3;
+  CHECK_FAILS(ttfuse_layer_run(layer, &call), TTFUSE_INVALID_ARGUMENT, "rank_source is 3");
+  ttfuse_layer_destroy(layer);
+}
+
+static void runs_and_tunes_its_tactics(const ttfuse_layer* layer) {
+  const float x[] = {1, 1, 1};
+  const ttfuse_call any = {.x = x, .tokens = 1, .rank = 2, .workspace_bytes = TTFUSE_ANY_WORKSPACE};
+  int32_t count = 0;
+  CHECK_OK(ttfuse_layer_tactic_count(layer, &any, &count));
+  for (int32_t tactic = TTFUSE_BEST_TACTIC; tactic < count; ++tactic) {
+    ttfuse_plan_info plan;
+    CHECK_OK(ttfuse_layer_plan(layer, &any, tactic, &plan));
+    float y[2] = {0};
+    ttfuse_call call = any;
+    call.y = y;
+    call.workspace_bytes = plan.workspace_bytes;
+    call.workspace = aligned_alloc(TTFUSE_WORKSPACE_ALIGNMENT, plan.workspace_bytes);
+    CHECK_OK(ttfuse_layer_run_tactic(layer, &call, tactic));
+    CHECK(y[0] == 17 && y[1] == -9);
+    free(call.workspace);
+  }
+  CHECK_FAILS(ttfuse_layer_run_tactic(layer, &any, count), TTFUSE_INVALID_ARGUMENT, "the tactic is");
+  ttfuse_tuning tuning;
+  CHECK_OK(ttfuse_layer_tune(layer, &any, &tuning));
+  CHECK(tuning.model_tactic == 0 && tuning.winning_tactic < count && tuning.winning_us <= tuning.model_us);
+  CHECK_OK(ttfuse_save_tuning());
 }
 
 static void describes_itself(const ttfuse_layer* layer) {
@@ -126,11 +165,13 @@ static void keeps_a_message_for_each_thread(void) {
 }
 
 int main(int argc, char** argv) {
-  CHECK(argc == 2);
+  CHECK(argc == 2 && setenv("TTFUSE_TUNING_CACHE", "off", 1) == 0);
   ttfuse_layer* layer = NULL;
   CHECK_OK(ttfuse_layer_create(&kWeights, NULL, &layer));
   runs_every_field_of_a_call(layer);
   describes_itself(layer);
+  runs_and_tunes_its_tactics(layer);
+  takes_a_rank_for_each_token();
   refuses_bad_calls(layer);
   refuses_bad_layers(layer);
   ttfuse_layer_destroy(layer);

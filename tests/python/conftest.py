@@ -1,9 +1,13 @@
+import os
+
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
 import ttfuse
 from reference import random_weights
+
+os.environ["TTFUSE_TUNING_CACHE"] = "off"
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

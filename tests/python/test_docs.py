@@ -19,6 +19,11 @@ def test_the_examples_save_a_model(tmp_path, monkeypatch, page, folder):
     assert Path(folder, "model.safetensors").is_file()
 
 
+def test_the_tuning_example_reports_each_case(capsys):
+    run_examples("tuning.md")
+    assert capsys.readouterr().out.count(" us -> ") == 4
+
+
 def test_the_examples_run_in_order(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     source = run_examples("pytorch.md")
