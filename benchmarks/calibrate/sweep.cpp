@@ -37,8 +37,8 @@ std::vector<Plan> likely_plans(const CostModel& model, const Case& c, DType dtyp
   std::map<std::array<int, 5>, int> seen;
   std::multimap<double, Plan> ranked;
   for (const Plan& plan : plans) {
-    const int earlier =
-        seen[{static_cast<int>(plan.tactic), plan.tiling.tokens, plan.tiling.j, plan.tiling.n, plan.tiling.k}]++;
+    const int earlier = seen[{static_cast<int>(plan.tactic), plan.tiling.tokens, plan.tiling.j, plan.tiling.n,
+                              plan.tiling.k + plan.tiling.intermediates}]++;
     ranked.emplace(plan.predicted_us * (1 + 0.05 * earlier), plan);
   }
   plans.clear();

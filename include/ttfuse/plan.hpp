@@ -38,10 +38,11 @@ struct Factoring {
 /// The merged halves of one cut at one rank, arranged for a device's kernels.
 struct PackLayout {
   enum class Format {
-    terms,      ///< A pair of tiled factors for each term.
-    fragments,  ///< The same, in the order of the registers that the decode kernel loads them into.
-    lowrank,    ///< For m = j = 1: one tiled pair, terms x k and n x terms.
-    plain,      ///< Row-major, for library GEMMs.
+    terms,         ///< A pair of tiled factors for each term.
+    fragments,     ///< The same, in the order of the registers that the decode kernel loads them into.
+    lowrank,       ///< For m = j = 1: one pair of factors, terms x k and n x terms.
+    lowrank_rows,  ///< The same, row-major, for library GEMMs.
+    plain,         ///< Each half with its terms last, for forming W.
   };
   Format format;
   Factoring factors;
@@ -54,16 +55,17 @@ struct PackLayout {
 
 /// How a kernel divides its work. A tactic leaves the fields that it has no use for at 0.
 struct Tiling {
-  int tokens = 0;     ///< Tokens that share one pass over the factors.
-  int m = 0;          ///< Output patch, along F's rows.
-  int n = 0;          ///< Output patch, along S's rows.
-  int j = 0;          ///< Columns of the intermediate held in registers.
-  int k = 0;          ///< Depth of the first product that is held at once.
-  int slab = 0;       ///< Columns of x held in fast memory.
-  int stages = 0;     ///< Terms held in fast memory.
-  int x_buffers = 0;  ///< 2 loads the next tokens during the current ones.
-  int warps = 0;      ///< Warps a block.
-  int k_warps = 0;    ///< Of those, the factors that share out k and j. The rest share out the terms.
+  int tokens = 0;         ///< Tokens that share one pass over the factors.
+  int m = 0;              ///< Output patch, along F's rows.
+  int n = 0;              ///< Output patch, along S's rows.
+  int j = 0;              ///< Columns of the intermediate held in registers.
+  int k = 0;              ///< Depth of the first product that is held at once.
+  int slab = 0;           ///< Columns of x held in fast memory.
+  int stages = 0;         ///< Terms held in fast memory.
+  int x_buffers = 0;      ///< 2 loads the next tokens during the current ones.
+  int intermediates = 0;  ///< 2 converts one intermediate during the product that makes the next.
+  int warps = 0;          ///< Warps a block.
+  int k_warps = 0;        ///< Of those, the factors that share out k and j. The rest share out the terms.
   int j_warps = 0;
   int split = 0;  ///< Blocks of a cluster that share out the terms.
   int lanes = 0;  ///< Blocks or threads that share out the tokens.

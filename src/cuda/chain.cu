@@ -25,7 +25,7 @@ template <class T>
 class ChainBlock {
   static constexpr int kTokens = kChainTile.tokens, kJ = kChainTile.j, kN = kChainTile.n;
   static constexpr int kValues = kTokens * kN * kDecodeRows;
-  using Unit = DecodeUnit<float, kTokens, kJ, kN, kChainTile.k_bytes>;
+  using Unit = DecodeUnit<float, kTokens, kJ, kN, kChainTile.depth>;
   static_assert(kValues == kChainWarps * 32, "each thread stores one value");
 
  public:
@@ -48,11 +48,13 @@ class ChainBlock {
         }
       }
       __syncthreads();
-      Unit::stage(shared_base() + threadIdx.x / 32 * kValues * sizeof(float), y);
+      Unit::stage(shared_base() + threadIdx.x / 32 * kValues * sizeof(float) + lane_index() * sizeof(float2), y);
       __syncthreads();
-      p_.output.store(
-          slot_in_patch<kN>(p_.output, threadIdx.x, token, m_begin_, n_begin_),
-          sum_in_shared<float, 8>(shared_base() + threadIdx.x * sizeof(float), kValues * sizeof(float), kChainWarps));
+      const typename Output<T>::template Slot<1> slot[]{
+          slot_in_patch<kN, 1>(p_.output, threadIdx.x, token, m_begin_, n_begin_)};
+      p_.output.store(slot, 1,
+                      sum_in_shared<Vector<float, 1>, kChainWarps>(shared_base() + threadIdx.x * sizeof(float),
+                                                                   kValues * sizeof(float)));
     }
   }
 
@@ -92,8 +94,10 @@ class ChainBlock {
 
   __device__ void contract(const Round& round, int token, typename Unit::Sums& y) const {
     constexpr uint32_t kSize = sizeof(float);
-    const PatchFactors factors{first() + lane_index() * 16,
-                               second() + lane_index() * 16,
+    const PatchFactors factors{first(),
+                               second(),
+                               threadIdx.x % 32 * 16,
+                               threadIdx.x % 32 * 16,
                                2 * kDecodeRows * p_.k_slab * kSize,
                                2 * kN * p_.j_slab * kSize,
                                0,
@@ -108,7 +112,7 @@ class ChainBlock {
 #pragma unroll 1
       for (int term = 0; term < round.terms; term += 2) {
         unit.load_factors(factors, term / 2, j, k, Unit::kK);
-        unit.accumulate(y, term + 1 < round.terms);
+        unit.accumulate(y, round.terms - term);
       }
     }
   }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "cuda/barrier.cuh"
+#include "cuda/vector.cuh"
 
 namespace ttfuse::cuda {
 
@@ -23,17 +24,20 @@ struct Inbox {
   __device__ static void wait_until_open() { __cluster_barrier_wait(); }
 
   /// Writes to `address` in block `to`.
-  __device__ void send(int to, uint32_t address, float value) const {
-    asm volatile(
-        "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.f32 [%0], %2, [%1];" ::"r"(in_block(address, to)),
-        "r"(in_block(barrier.address, to)), "f"(value));
-  }
-
-  __device__ void send(int to, uint32_t address, float4 value) const {
-    asm volatile(
-        "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%2, %3, %4, %5}, [%1];" ::"r"(
-            in_block(address, to)),
-        "r"(in_block(barrier.address, to)), "f"(value.x), "f"(value.y), "f"(value.z), "f"(value.w));
+  template <int kCount>
+  __device__ void send(int to, uint32_t address, const Vector<float, kCount>& vector) const {
+    const uint32_t there = in_block(address, to), barrier_there = in_block(barrier.address, to);
+    const float* v = vector.values;
+#define TTFUSE_STORE "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes"
+    if constexpr (kCount == 1) {
+      asm volatile(TTFUSE_STORE ".f32 [%0], %2, [%1];" ::"r"(there), "r"(barrier_there), "f"(v[0]));
+    } else if constexpr (kCount == 2) {
+      asm volatile(TTFUSE_STORE ".v2.f32 [%0], {%2, %3}, [%1];" ::"r"(there), "r"(barrier_there), "f"(v[0]), "f"(v[1]));
+    } else {
+      asm volatile(TTFUSE_STORE ".v4.f32 [%0], {%2, %3, %4, %5}, [%1];" ::"r"(there), "r"(barrier_there), "f"(v[0]),
+                   "f"(v[1]), "f"(v[2]), "f"(v[3]));
+    }
+#undef TTFUSE_STORE
   }
 
  private:
@@ -49,26 +53,5 @@ struct Inbox {
   __device__ void send(int, uint32_t, Value) const {}
 #endif
 };
-
-__device__ inline float4 operator+(float4 a, float4 b) { return {a.x + b.x, a.y + b.y, a.z + b.z, a.w + b.w}; }
-
-/// The sum of `count` values, `stride` bytes apart in shared memory, always in the same order. They are read kBatch at
-/// a time, so that their latencies overlap.
-template <class Value, int kBatch>
-__device__ Value sum_in_shared(uint32_t address, int stride, int count) {
-  Value sum{};
-#pragma unroll 1
-  do {
-    Value values[kBatch];
-#pragma unroll
-    for (int i = 0; i < kBatch; ++i) values[i] = i == 0 || i < count ? shared_at<Value>(address + i * stride) : Value{};
-#pragma unroll
-    for (int i = kBatch - 1; i > 0; --i) values[(i - 1) / 2] = values[(i - 1) / 2] + values[i];
-    sum = sum + values[0];
-    address += kBatch * stride;
-    count -= kBatch;
-  } while (count > 0);
-  return sum;
-}
 
 }  // namespace ttfuse::cuda

@@ -12,20 +12,25 @@ template <class T, class Ranks>
 struct DecodeParams {
   const char* factors;
   uint32_t pair_bytes, second_in_pair, first_row_bytes, second_row_bytes;
-  int split_log2, padded_n;
+  int split_log2, padded_n, terms;
+  int k_warps, j_warps, term_warps;
   Input input;
-  int terms;
-  uint8_t k_warps, j_warps, term_warps, warps;
+  int warps, has_later_units;
   Output<T> output;
-  bool has_later_units;
   Ranks ranks;
 };
 
+/// kAligned says that the rows of both x and y are.
 template <class T, class Ranks, int kTokens, int kJ, int kN, int kKBytes, bool kAligned>
 class DecodeBlock {
   using Unit = DecodeUnit<T, kTokens, kJ, kN, kKBytes>;
-  static constexpr int kValues = kTokens * kN * kDecodeRows;
-  static constexpr int kPatchBytes = kValues * sizeof(float);
+  static constexpr int kPatchBytes = kTokens * kN * kDecodeRows * sizeof(float);
+  /// The first four warps finish the patch, each thread a few adjacent values.
+  static constexpr int kFinishers = 32 * kLeastDecodeWarps;
+  static constexpr int kOwnValues = kPatchBytes / sizeof(float) / kFinishers;
+  static constexpr int kRun = kAligned ? kOwnValues : 1;
+  using Values = Vector<float, kOwnValues>;
+  using Slots = typename Output<T>::template Slot<kRun>[kOwnValues / kRun];
 
  public:
   using Params = DecodeParams<T, Ranks>;
@@ -34,11 +39,9 @@ class DecodeBlock {
   __device__ explicit DecodeBlock(const Params& params)
       : p_(params),
         part_(blockIdx.x & ((1 << p_.split_log2) - 1)),
-        m_begin_((blockIdx.x >> p_.split_log2) * kDecodeRows),
-        n_begin_(blockIdx.y * kN),
+        m_patch_(blockIdx.x >> p_.split_log2),
         token_(blockIdx.z * kTokens),
-        warp_((threadIdx.z * p_.j_warps + threadIdx.y) * p_.k_warps + threadIdx.x / 32),
-        thread_(warp_ * 32 + lane_index()) {}
+        thread_((threadIdx.z * p_.j_warps + threadIdx.y) * p_.k_warps * 32 + threadIdx.x) {}
 
   __device__ void run() const {
     const int first_pair = (threadIdx.z << p_.split_log2) + part_;
@@ -50,28 +53,40 @@ class DecodeBlock {
     if (Ranks::kOnDevice) unit.template load_x<T, kAligned>(p_.input, token_, j, k);
     const ActiveRank rank = p_.ranks.resolve(p_.factors, p_.terms, asked_rank);
     const uint32_t own = lane_index() * 16;
-    const PatchFactors factors{rank.factors + ((blockIdx.x >> p_.split_log2) * p_.first_row_bytes + own),
-                               rank.factors + (p_.second_in_pair + blockIdx.y * (kN / 16) * p_.second_row_bytes + own),
+    const PatchFactors factors{rank.factors,
+                               rank.factors,
+                               m_patch_ * p_.first_row_bytes + own,
+                               p_.second_in_pair + blockIdx.y * (kN / 16) * p_.second_row_bytes + own,
                                p_.pair_bytes,
                                p_.pair_bytes,
                                p_.second_row_bytes,
-                               p_.padded_n - n_begin_};
-    // The warps are counted for the highest rank.
-    const bool has_unit = !Ranks::kOnDevice || 2 * pair < rank.terms;
-    if (has_unit) unit.load_factors(factors, pair, j, k, p_.input.k - k);
+                               p_.padded_n - static_cast<int>(blockIdx.y) * kN};
+    // A warp past the last pair, as a low rank leaves them, reads the first pair and adds nothing.
+    unit.load_factors(factors, 2 * pair < rank.terms ? pair : 0, j, k, p_.input.k - k);
     if (!Ranks::kOnDevice) unit.template load_x<T, kAligned>(p_.input, token_, j, k);
 
     // All this is hidden behind those loads.
-    prefetch_later_units(rank);
-    const Inbox inbox{{shared_base()}};
+    if (p_.has_later_units) prefetch_pack(rank);
+    const uint32_t memory = computed_now(shared_base());
+    const uint32_t own_staged =
+        computed_now(memory + kDecodeBarrierBytes + thread_ / 32 * kPatchBytes + lane_index() * sizeof(float2));
+    const uint32_t own_values = computed_now(memory + kDecodeBarrierBytes + thread_ * sizeof(Values));
+    const Inbox inbox{{memory}};
     if (p_.split_log2 > 0) inbox.open(thread_ == 0, kPatchBytes);
-    const float scale = rank.load_scale<T>();
-    const auto first_slot = slot(thread_);
+    float scale;
+    Slots slots;
+    if (thread_ < kFinishers) {
+      scale = rank.load_scale<T>();
+      find_slots(slots);
+#pragma unroll 1
+      for (int warp = p_.warps; warp < summed_patches(p_.warps); ++warp)
+        shared_at<Values>(own_values + warp * kPatchBytes) = {};
+    }
 
     typename Unit::Sums y = {};
+    unit.accumulate(y, rank.terms - 2 * pair);
 #pragma unroll 1
-    while (has_unit) {
-      unit.accumulate(y, 2 * pair + 1 < rank.terms);
+    while (p_.has_later_units) {
       pair += p_.term_warps << p_.split_log2;
       if (2 * pair >= rank.terms) {
         pair = first_pair;
@@ -79,56 +94,48 @@ class DecodeBlock {
         if (k >= p_.input.k) {
           k = threadIdx.x / 32 * Unit::kK;
           j += p_.j_warps * kJ;
-          if (j >= p_.input.j) break;
         }
+        if (j >= p_.input.j || 2 * pair >= rank.terms) break;
         unit.template load_x<T, kAligned>(p_.input, token_, j, k);
       }
       unit.load_factors(factors, pair, j, k, p_.input.k - k);
+      unit.accumulate(y, rank.terms - 2 * pair);
     }
 
-    const uint32_t staged = shared_base() + kDecodeBarrierBytes;
-    Unit::stage(staged + warp_ * kPatchBytes, y);
+    Unit::stage(own_staged, y);
     __syncthreads();
-    if (p_.split_log2 == 0) return store(staged, p_.warps, false, first_slot, scale);
-
-    const uint32_t received = staged + p_.warps * kPatchBytes;
-    Inbox::wait_until_open();
-#pragma unroll 1
-    for (int i = thread_; i < kValues; i += p_.warps * 32) {
-      inbox.send(owner_of(i), received + part_ * kPatchBytes + i * sizeof(float),
-                 sum_in_shared<float, 8>(staged + i * sizeof(float), kPatchBytes, p_.warps));
+    if (thread_ >= kFinishers) return;
+    Values sums = sum_power_of_two<Values, 4>(own_values, kPatchBytes, p_.warps);
+    if (p_.split_log2 > 0) {
+      const uint32_t received = own_values + summed_patches(p_.warps) * kPatchBytes;
+      const int owner = thread_ / 16 & ((1 << p_.split_log2) - 1);
+      Inbox::wait_until_open();
+      inbox.send(owner, received + part_ * kPatchBytes, sums);
+      if (owner != part_) return;
+      inbox.barrier.wait(0);
+      sums = sum_power_of_two<Values, 2>(received, kPatchBytes, 1 << p_.split_log2);
     }
-    inbox.barrier.wait(0);
-    store(received, 1 << p_.split_log2, true, first_slot, scale);
+    p_.output.store(slots, scale, sums);
   }
 
  private:
-  __device__ int owner_of(int value) const { return value / 16 & ((1 << p_.split_log2) - 1); }
-
-  __device__ auto slot(int value) const { return slot_in_patch<kN>(p_.output, value, token_, m_begin_, n_begin_); }
-
-  /// A warp with several units would wait for device memory on each, so the grid asks L2 for the whole pack at once.
-  __device__ void prefetch_later_units(const ActiveRank& rank) const {
-    if (!p_.has_later_units) return;
-    const uint32_t block = (blockIdx.z * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x;
-    const uint64_t at = (uint64_t{block} * p_.warps * 32 + thread_) * 64;
-    if (at < (rank.terms + 1) / 2 * p_.pair_bytes) prefetch(rank.factors + at);
-  }
-
-  __device__ void store(uint32_t patches, int count, bool owned_only, typename Output<T>::Slot slot,
-                        float scale) const {
-#pragma unroll 1
-    for (int i = thread_; i < kValues;) {
-      if (!owned_only || owner_of(i) == part_) {
-        p_.output.store(slot, scale * sum_in_shared<float, 8>(patches + i * sizeof(float), kPatchBytes, count));
-      }
-      i += p_.warps * 32;
-      if (i < kValues) slot = this->slot(i);
+  __device__ void find_slots(Slots& slots) const {
+#pragma unroll
+    for (int i = 0; i < kOwnValues / kRun; ++i) {
+      slots[i] = slot_in_patch<kN, kRun>(p_.output, thread_ * kOwnValues + i * kRun, token_, m_patch_ * kDecodeRows,
+                                         blockIdx.y * kN);
     }
   }
 
+  /// A warp with several units would wait for device memory on each, so the grid asks L2 for the whole pack at once.
+  __device__ void prefetch_pack(const ActiveRank& rank) const {
+    const uint32_t block = (blockIdx.z * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x;
+    const uint32_t at = (block * p_.warps * 32 + thread_) * 64;  // If this wraps, a line is asked for twice.
+    if (at < (rank.terms + 1U) / 2 * p_.pair_bytes) prefetch(rank.factors + at);
+  }
+
   const Params& p_;
-  const int part_, m_begin_, n_begin_, token_, warp_, thread_;
+  const uint32_t part_, m_patch_, token_, thread_;
 };
 
 template <class Block>
@@ -153,25 +160,25 @@ void launch_with(const Job& job, const Ranks& ranks) {
                                       .second_row_bytes = static_cast<uint32_t>(32 * second.padded_columns * sizeof(T)),
                                       .split_log2 = std::countr_zero<unsigned>(tiling.split),
                                       .padded_n = second.padded_rows,
-                                      .input = Input(job),
                                       .terms = static_cast<int>(f.terms),
-                                      .k_warps = static_cast<uint8_t>(tiling.k_warps),
-                                      .j_warps = static_cast<uint8_t>(tiling.j_warps),
-                                      .term_warps = static_cast<uint8_t>(term_warps),
-                                      .warps = static_cast<uint8_t>(tiling.warps),
-                                      .output = Output<T>(job),
+                                      .k_warps = tiling.k_warps,
+                                      .j_warps = tiling.j_warps,
+                                      .term_warps = term_warps,
+                                      .input = Input(job),
+                                      .warps = tiling.warps,
                                       .has_later_units = has_later_units,
+                                      .output = Output<T>(job),
                                       .ranks = ranks};
   const Grid grid{dim3(ceil_div(f.m, kDecodeRows) * tiling.split, ceil_div(f.n, tiling.n),
                        ceil_div(job.call.tokens, tiling.tokens)),
                   dim3(32 * tiling.k_warps, tiling.j_warps, term_warps), job.plan.smem_bytes, tiling.split};
   with_tile<kTiles>({tiling.tokens, tiling.j, tiling.n, tiling.k * int{sizeof(T)}}, [&](auto index) {
     constexpr Tile kTile = kTiles[decltype(index)::value];
-    if (params.input.alignment == 16) {
-      launch<decode_kernel<DecodeBlock<T, Ranks, kTile.tokens, kTile.j, kTile.n, kTile.k_bytes, true>>>(
+    if (params.input.alignment == 16 && params.output.alignment >= kTile.tokens * kTile.n / 16 * sizeof(T)) {
+      launch<decode_kernel<DecodeBlock<T, Ranks, kTile.tokens, kTile.j, kTile.n, kTile.depth, true>>>(
           grid, job.call.stream, params);
     } else {
-      launch<decode_kernel<DecodeBlock<T, Ranks, kTile.tokens, kTile.j, kTile.n, kTile.k_bytes, false>>>(
+      launch<decode_kernel<DecodeBlock<T, Ranks, kTile.tokens, kTile.j, kTile.n, kTile.depth, false>>>(
           grid, job.call.stream, params);
     }
   });

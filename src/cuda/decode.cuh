@@ -11,10 +11,11 @@
 
 namespace ttfuse::cuda {
 
-/// One patch's rows of the factors, as fragments, from this lane's first bytes on.
+/// One patch's rows of the factors, as fragments.
 struct PatchFactors {
   const char* first;
   const char* second;
+  uint32_t first_offset, second_offset;  ///< Of this lane's first bytes.
   uint32_t first_pair_bytes, second_pair_bytes;
   uint32_t second_row_bytes;  ///< From one row of fragments to the next.
   int second_rows;            ///< From the patch's first row to the end of S.
@@ -35,32 +36,33 @@ class DecodeUnit {
 
   /// Past x's edges a lane reads its nearest value instead, which meets a zero of F or S or a dropped output.
   template <class T, bool kAligned>
-  __device__ void load_x(const Input& input, int token, int j, int k) {
+  __device__ void load_x(const Input& input, uint32_t token, int j, int k) {
     if constexpr (std::is_same_v<T, Math>) {
       if (kAligned) return load_x_in_pieces<T, kLaneValues>(input, token, j, k);
-      if (input.alignment == 8) return load_x_in_pieces<T, kLaneValues / 2>(input, token, j, k);
+      if (input.alignment >= 8) return load_x_in_pieces<T, kLaneValues / 2>(input, token, j, k);
     }
     if constexpr (!kAligned) load_x_in_pieces<T, 1>(input, token, j, k);
   }
 
   /// `depth_left` is from `k` to the end of F's rows.
   __device__ void load_factors(const PatchFactors& factors, uint32_t pair, uint32_t j, uint32_t k, int depth_left) {
-    const auto* f = reinterpret_cast<const uint4*>(factors.first +
-                                                   (pair * factors.first_pair_bytes + k * 16 * uint32_t{sizeof(Math)}));
+    const auto* f = reinterpret_cast<const uint4*>(
+        factors.first + (factors.first_offset + pair * factors.first_pair_bytes + k * 16 * uint32_t{sizeof(Math)}));
 #pragma unroll
     for (int i = 0; i < 2 * kSteps; ++i) f_[i] = i < 2 || i / 2 * 4 * kLaneValues < depth_left ? f[32 * i] : uint4{};
 #pragma unroll
     for (int tile = 0; tile < kN / 16; ++tile) {
       const uint32_t own_tile = 16 * tile < factors.second_rows ? tile : 0;
       const auto* s = reinterpret_cast<const uint4*>(
-          factors.second +
-          (pair * factors.second_pair_bytes + own_tile * factors.second_row_bytes + j * 32 * uint32_t{sizeof(Math)}));
+          factors.second + (factors.second_offset + pair * factors.second_pair_bytes +
+                            own_tile * factors.second_row_bytes + j * 32 * uint32_t{sizeof(Math)}));
 #pragma unroll
       for (int i = 0; i < kJ / 8 * kParts; ++i) s_[tile][i] = s[32 * i];
     }
   }
 
-  __device__ void accumulate(Sums& y, bool has_partner) const {
+  /// `terms_left` counts from the pair's first term to the end of the rank.
+  __device__ void accumulate(Sums& y, int terms_left) const {
     float t[kTokens][kJ / 8][4] = {};
 #pragma unroll
     for (int i = 0; i < 2 * kSteps; ++i) {
@@ -70,22 +72,23 @@ class DecodeUnit {
         warp_mma<Math>(t[column / (kJ / 8)][column % (kJ / 8)], f_[i], i % 2 == 0 ? x.x : x.z, i % 2 == 0 ? x.y : x.w);
       }
     }
-    add_second<0>(y, t);
-    if (has_partner) add_second<1>(y, t);
+    if (terms_left > 0) add_second<0>(y, t);
+    if (terms_left > 1) add_second<1>(y, t);
   }
 
-  /// Writes a warp's sums as floats in y's own order: tokens, then n, then the 8 rows.
+  /// Writes a warp's sums as floats in y's own order: tokens, then n, then the 8 rows. `staged` is this lane's first
+  /// pair.
   __device__ static void stage(uint32_t staged, const Sums& y) {
 #pragma unroll
     for (int i = 0; i < kTokens * kN / 8; ++i) {
       const float* pair = &y[0][0][0] + 2 * i;
-      shared_at<float2>(staged + (i * 32 + lane_index()) * sizeof(float2)) = {pair[0], pair[1]};
+      shared_at<float2>(staged + i * 32 * sizeof(float2)) = {pair[0], pair[1]};
     }
   }
 
  private:
   template <class T, int kPiece>
-  __device__ void load_x_in_pieces(const Input& input, int token, int j, int k) {
+  __device__ void load_x_in_pieces(const Input& input, uint32_t token, int j, int k) {
     const int lane = lane_index();
     // These rows of x leave a lane's values of the intermediate in adjacent columns.
     const int own_j = j + lane / 8 * 4 + lane / 4 % 2;
@@ -138,12 +141,11 @@ class DecodeUnit {
   uint4 s_[kN / 16][kJ / 8 * kParts];
 };
 
-/// Where value `index` of a staged patch belongs in y.
-template <int kN, class T>
-__device__ typename Output<T>::Slot slot_in_patch(const Output<T>& output, unsigned index, int token, int m_begin,
-                                                  int n_begin) {
-  return output.slot(token + index / (kN * kDecodeRows), n_begin + index / kDecodeRows % kN,
-                     m_begin + index % kDecodeRows);
+/// Where kRun values of a staged patch belong in y, from value `index` on.
+template <int kN, int kRun, class T>
+__device__ auto slot_in_patch(const Output<T>& output, unsigned index, int token, int m_begin, int n_begin) {
+  return output.template slot<kRun>(token + index / (kN * kDecodeRows), n_begin + index / kDecodeRows % kN,
+                                    m_begin + index % kDecodeRows);
 }
 
 }  // namespace ttfuse::cuda

@@ -41,33 +41,39 @@ struct Output {
     if (bias != nullptr && row < rows && column < columns) prefetch(bias + row * columns + column);
   }
 
-  /// One value's place in y, and what is added to it. A kernel can find it while it waits for other loads.
+  /// The place in y of an aligned run, and what is added to it. A kernel can find it while it waits for other loads.
+  template <int kRun>
   struct Slot {
     T* to;  ///< Null outside y.
-    T bias, residual;
+    Vector<T, kRun> bias, residual;
   };
 
-  __device__ Slot slot(uint32_t token, int row, int column) const {
-    const bool is_inside = token < tokens && row < rows && column < columns;
+  template <int kRun>
+  __device__ Slot<kRun> slot(uint32_t token, int row, int column) const {
+    using Run = Vector<T, kRun>;
+    if (token >= tokens || row >= rows || column >= columns) return {};
     const uint32_t feature = row * columns + column;
     const uint64_t at = uint64_t{token} * static_cast<uint32_t>(features) + feature;
-    return {is_inside ? y + at : nullptr, is_inside && bias != nullptr ? bias[feature] : T{},
-            is_inside && residual != nullptr ? residual[at] : T{}};
+    return {y + at, bias != nullptr ? *reinterpret_cast<const Run*>(bias + feature) : Run{},
+            residual != nullptr ? *reinterpret_cast<const Run*>(residual + at) : Run{}};
   }
 
-  template <int kCount>
-  __device__ void store(const Slot (&slots)[kCount], const float (&scaled_sums)[kCount]) const {
-    float values[kCount];
+  template <int kRun, int kSlots>
+  __device__ void store(const Slot<kRun> (&slots)[kSlots], float scale,
+                        const Vector<float, kRun * kSlots>& sums) const {
+    float values[kSlots][kRun];
 #pragma unroll
-    for (int i = 0; i < kCount; ++i) values[i] = scaled_sums[i] + float(slots[i].bias) + float(slots[i].residual);
-    activate_all(values);
+    for (int i = 0; i < kRun * kSlots; ++i) {
+      const Slot<kRun>& slot = slots[i / kRun];
+      values[i / kRun][i % kRun] =
+          scale * sums.values[i] + (float(slot.bias.values[i % kRun]) + float(slot.residual.values[i % kRun]));
+    }
+    activate_all(reinterpret_cast<float(&)[kRun * kSlots]>(values));
 #pragma unroll
-    for (int i = 0; i < kCount; ++i) {
-      if (slots[i].to != nullptr) *slots[i].to = T(values[i]);
+    for (int i = 0; i < kSlots; ++i) {
+      if (slots[i].to != nullptr) store_rounded(slots[i].to, values[i]);
     }
   }
-
-  __device__ void store(const Slot& slot, float scaled_sum) const { store<1>({slot}, {scaled_sum}); }
 
   /// Whether runs of kCount outputs need nothing but a store.
   template <int kCount>
@@ -97,7 +103,8 @@ struct Output {
  private:
   template <int kCount>
   __device__ void activate_all(float (&values)[kCount]) const {
-    if (activation == Activation::none) return;
+    if (activation == Activation::none) [[likely]]
+      return;
 #pragma unroll
     for (float& value : values) value = activate(activation, value);
   }

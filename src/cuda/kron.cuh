@@ -1,6 +1,6 @@
 // The kron kernel, for many tokens. A block keeps one 64 x n output patch, and each of its warpgroups takes its own
 // tokens through every term: T = F_r X in registers, then Y += T S_r^T. One group converts T while another multiplies.
-// One more warp feeds them the terms.
+// One more group feeds them the terms.
 #pragma once
 
 #include "cuda/kron_passes.cuh"
@@ -37,11 +37,12 @@ class KronBlock {
  public:
   __device__ explicit KronBlock(const KronParams<T, Ranks>& params)
       : p_(params),
-        group_(warp_index() / 4),
+        group_(uniform(threadIdx.x / kWarpgroupThreads)),
         split_log2_(Ranks::kOnDevice ? 0 : p_.split_log2),
         part_(blockIdx.x & ((1 << split_log2_) - 1)),
         term_begin_(part_ * p_.terms >> split_log2_),
-        streams_(Ranks::kOnDevice || own_terms(p_.terms) > p_.stages) {}
+        most_terms_(uniform(((part_ + 1) * p_.terms >> split_log2_) - term_begin_)),
+        streams_(Ranks::kOnDevice || most_terms_ > p_.stages) {}
 
   __device__ void run() const {
     if (group_ == p_.groups) {
@@ -55,10 +56,10 @@ class KronBlock {
 
  private:
   /// This block's share of a rank's terms.
-  __device__ int own_terms(int terms) const { return ((part_ + 1) * terms >> split_log2_) - term_begin_; }
+  __device__ int own_terms(int terms) const { return Ranks::kOnDevice ? terms : most_terms_; }
 
   __device__ RingCursor ring() const {
-    return {shared_base() + KronSmem::kHeaderBytes, p_.stage_bytes, streams_ ? p_.stages : own_terms(p_.terms)};
+    return {shared_base() + KronSmem::kHeaderBytes, p_.stage_bytes, streams_ ? p_.stages : most_terms_};
   }
 
   /// Read afresh, or the compiler would keep addresses made from it in registers that the products need.
@@ -79,23 +80,25 @@ class KronBlock {
             group_};
   }
 
-  /// The feeding warp has set up the barriers once it arrives here.
+  /// The feeding warps have set up the barriers once they arrive here.
   template <bool kWaits>
   __device__ void meet_feeder() const {
-    const int threads = p_.groups * kWarpgroupThreads + 32;
+    const int threads = (p_.groups + 1) * kWarpgroupThreads;
     if constexpr (kWaits)
       asm volatile("bar.sync 0, %0;" ::"r"(threads) : "memory");
     else
       asm volatile("bar.arrive 0, %0;" ::"r"(threads) : "memory");
   }
 
-  /// Rows past the factors' ends are not copied. What is there instead only reaches outputs that are dropped.
+  /// Each warp serves every fourth stage: setting up a barrier and starting a copy each take as long as a small
+  /// product. Rows past the factors' ends are not copied. What is there instead only reaches outputs that are dropped.
   __device__ void feed() const {
-    if (threadIdx.x % kWarpgroupThreads >= 32) return;
+    const uint32_t warp = warp_index() % 4;
     RingCursor cursor = ring();
-    if (lane_index() < p_.stages) {
-      RingCursor::filled(cursor.stage() + lane_index() * p_.stage_bytes).init(Mma::kCopyArrivals);
-      RingCursor::emptied(cursor.stage() + lane_index() * p_.stage_bytes).init(4 * p_.groups);
+#pragma unroll 1
+    for (uint32_t stage = cursor.stage() + warp * p_.stage_bytes; stage < cursor.end(); stage += 4 * p_.stage_bytes) {
+      if (lane_index() == 0) RingCursor::filled(stage).init(Mma::kCopyArrivals);
+      if (lane_index() == 0 && streams_) RingCursor::emptied(stage).init(4 * p_.groups);
     }
     Mma::fence_barriers();
     __syncwarp();
@@ -106,7 +109,8 @@ class KronBlock {
     const uint32_t first_row_bytes = p_.padded_k * sizeof(T), second_row_bytes = p_.padded_j * sizeof(T);
     const uint32_t first_bytes = min(kKronRows, p_.padded_m - m_begin) * first_row_bytes;
     const uint32_t second_bytes = min(kN, p_.padded_n - n_begin) * second_row_bytes;
-    int free_stages = p_.stages;
+    uint32_t index = 0;
+    bool is_first_lap = true;
     Passes<Ranks> passes = this->passes();
     Pass pass = passes.next();
 #pragma unroll 1
@@ -114,16 +118,19 @@ class KronBlock {
       const ActiveRank rank = p_.ranks.resolve(p_.factors, p_.terms, pass.rank);
 #pragma unroll 1
       for (int term = term_begin_; term < term_begin_ + own_terms(rank.terms); ++term) {
-        if (free_stages == 0)
-          RingCursor::emptied(cursor.stage()).wait(cursor.parity() ^ 1);
-        else
-          --free_stages;
-        const char* source = rank.factors + term * p_.term_bytes;
-        Mma::copy_term(RingCursor::filled(cursor.stage()),
-                       {RingCursor::first_factor(cursor.stage()), source + m_begin * first_row_bytes, first_bytes},
-                       {cursor.stage() + p_.second_in_stage, source + (p_.second_in_term + n_begin * second_row_bytes),
-                        second_bytes});
+        if (index % 4 == warp) {
+          if (!is_first_lap) RingCursor::emptied(cursor.stage()).wait(cursor.parity() ^ 1);
+          const char* source = rank.factors + term * p_.term_bytes;
+          Mma::copy_term(RingCursor::filled(cursor.stage()),
+                         {RingCursor::first_factor(cursor.stage()), source + m_begin * first_row_bytes, first_bytes},
+                         {cursor.stage() + p_.second_in_stage,
+                          source + (p_.second_in_term + n_begin * second_row_bytes), second_bytes});
+        }
         cursor.advance(true);
+        if (++index == p_.stages) {
+          index = 0;
+          is_first_lap = false;
+        }
       }
     } while (streams_ && (pass = passes.next()).exists);
     Mma::finish_copies();
@@ -185,53 +192,86 @@ class KronBlock {
     return stage;
   }
 
-  __device__ static void release(uint32_t stage) {
+  __device__ void release(uint32_t stage) const {
     __syncwarp();
-    if (lane_index() == 0) RingCursor::emptied(stage).arrive();
+    if (streams_ && lane_index() == 0) RingCursor::emptied(stage).arrive();
   }
 
-  /// Each step queues one chunk's second product together with the next chunk's first, so it waits only once.
+  /// One chunk of one term.
+  struct Step {
+    uint32_t stage;
+    int chunk;
+  };
+
   __device__ void contract(RingCursor& cursor, int terms, uint32_t x, Sums& y) const {
+    using Intermediate = float[kTokens * kJ / 2];
     const Mma mma(p_.padded_k, p_.padded_j);
-    float t[kTokens * kJ / 2];
+    Step step{acquire(cursor), 0};
+    uint32_t spent_stage = 0;  // One that only products still in flight may need.
     bool has_sums = false;
-    const auto second = [&](uint32_t stage, int chunk) {
-      Mma::template wait<0>(t);
-      mma.second(y, t, stage + p_.second_in_stage + chunk * kJ * kBrickRows * sizeof(T), has_sums);
+    const auto first = [&](Intermediate& t, Step of) {
+      mma.first(t, RingCursor::first_factor(of.stage), x + of.chunk * p_.x_chunk_bytes);
+    };
+    const auto second = [&](const Intermediate& t) {
+      mma.second(y, t, step.stage + p_.second_in_stage + step.chunk * kJ * kBrickRows * sizeof(T), has_sums);
       has_sums = true;
     };
+    // Starts this step's second product and the next step's first. With one intermediate they must go in that order,
+    // and the tensor cores have nothing from this group during the conversion.
+    const auto advance = [&](Intermediate& t, Intermediate& next_t) {
+      const Step next = step.chunk + 1 == p_.chunks ? Step{acquire(cursor), 0} : Step{step.stage, step.chunk + 1};
+      if constexpr (Mma::kTile.depth == 1) {
+        Mma::template wait<0>(t);
+        second(t);
+        first(next_t, next);
+        Mma::template wait<1>();
+        if (next.chunk == 0) release(step.stage);
+      } else {
+        first(next_t, next);
+        Mma::template wait<1>(t);
+        second(t);
+        if (spent_stage != 0) release(spent_stage);
+        spent_stage = next.chunk == 0 ? step.stage : 0;
+      }
+      step = next;
+    };
+    const auto finish = [&](Intermediate& t) {
+      Mma::template wait<0>(t);
+      second(t);
+      if (spent_stage != 0) release(spent_stage);
+      Mma::template wait<0>(reinterpret_cast<float(&)[kTokens * kN / 2]>(y));
+      release(step.stage);
+    };
 
-    uint32_t stage = acquire(cursor);
-    int chunk = 0;
-    mma.first(t, RingCursor::first_factor(stage), x);
+    Intermediate t[Mma::kTile.depth];
+    first(t[0], step);
+    int steps = terms * p_.chunks;
 #pragma unroll 1
-    for (int steps = terms * p_.chunks; steps > 1; --steps) {
-      const int next_chunk = chunk + 1 == p_.chunks ? 0 : chunk + 1;
-      const uint32_t next_stage = next_chunk == 0 ? acquire(cursor) : stage;
-      second(stage, chunk);
-      mma.first(t, RingCursor::first_factor(next_stage), x + next_chunk * p_.x_chunk_bytes);
-      Mma::template wait<1>();
-      if (next_chunk == 0) release(stage);
-      chunk = next_chunk;
-      stage = next_stage;
+    for (; steps > Mma::kTile.depth; steps -= Mma::kTile.depth) {
+      advance(t[0], t[Mma::kTile.depth - 1]);
+      if constexpr (Mma::kTile.depth == 2) advance(t[1], t[0]);
     }
-    second(stage, chunk);
-    Mma::template wait<0>(reinterpret_cast<float(&)[kTokens * kN / 2]>(y));
-    release(stage);
+    if constexpr (Mma::kTile.depth == 2) {
+      if (steps == 2) {
+        advance(t[0], t[1]);
+        return finish(t[1]);
+      }
+    }
+    finish(t[0]);
   }
 
   const KronParams<T, Ranks>& p_;
-  const int group_, split_log2_, part_, term_begin_;
+  const int group_, split_log2_, part_, term_begin_, most_terms_;
   const bool streams_;
 };
 
 template <class Mma, class Ranks>
-__global__ __launch_bounds__(Mma::kMaxGroups* kWarpgroupThreads + Mma::kFeederThreads, 1) void kron_kernel(
+__global__ __launch_bounds__((Mma::kMaxGroups + 1) * kWarpgroupThreads, 1) void kron_kernel(
     const __grid_constant__ KronParams<typename Mma::Element, Ranks> params) {
   KronBlock<Mma, Ranks>(params).run();
 }
 
-template <template <class, int, int, int, bool> class Mma, class T, const auto& kTiles, class Ranks>
+template <template <class, int, int, int, int, bool> class Mma, class T, const auto& kTiles, class Ranks>
 void launch_kron_with(const Job& job, const Ranks& ranks) {
   const Tiling& tiling = job.plan.tiling;
   const Factoring& f = job.plan.factors;
@@ -264,19 +304,21 @@ void launch_kron_with(const Job& job, const Ranks& ranks) {
                                     .ranks = ranks};
   const auto launch_with = [&]<class Products>(std::type_identity<Products>) {
     const Grid grid{dim3(tiling.lanes * tiling.split, ceil_div(f.m, kKronRows), ceil_div(f.n, tiling.n)),
-                    dim3(tiling.warps * 32 + Products::kFeederThreads), job.plan.smem_bytes, tiling.split};
+                    dim3(tiling.warps * 32 + kWarpgroupThreads), job.plan.smem_bytes, tiling.split};
     launch<kron_kernel<Products, Ranks>>(grid, job.call.stream, params);
   };
-  with_tile<kTiles>({tiling.tokens, tiling.j, tiling.n}, [&](auto index) {
+  with_tile<kTiles>({tiling.tokens, tiling.j, tiling.n, tiling.intermediates}, [&](auto index) {
     constexpr Tile kTile = kTiles[decltype(index)::value];
     if constexpr (sizeof(T) == 2 && !Ranks::kOnDevice) {
-      if (f.first == Side::left) return launch_with(std::type_identity<Mma<T, kTile.tokens, kTile.j, kTile.n, true>>{});
+      if (f.first == Side::left)
+        return launch_with(std::type_identity<Mma<T, kTile.tokens, kTile.j, kTile.n, kTile.depth, true>>{});
     }
-    launch_with(std::type_identity<Mma<T, kTile.tokens, kTile.j, kTile.n, false>>{});
+    launch_with(std::type_identity<Mma<T, kTile.tokens, kTile.j, kTile.n, kTile.depth, false>>{});
   });
 }
 
-template <template <class, int, int, int, bool> class Mma, class T, const auto& kTiles, const auto& kDeviceRankTiles>
+template <template <class, int, int, int, int, bool> class Mma, class T, const auto& kTiles,
+          const auto& kDeviceRankTiles>
 void launch_kron(const Job& job) {
   if (job.plan.rank_source == RankSource::host) return launch_kron_with<Mma, T, kTiles>(job, HostRank(job));
   launch_kron_with<Mma, T, kDeviceRankTiles>(job, DeviceRanks(job));

@@ -59,49 +59,56 @@ class KronStore {
   /// Adds up the patches of a cluster's blocks. Every split-th piece of 16 x 8 goes to the same block.
   __device__ void store_summed(const Sums& y, float scale, int token, const Inbox& inbox, uint32_t received,
                                int split_log2, int part) const {
-    constexpr int kPieceBytes = 32 * sizeof(float4);
+    using Piece = Vector<float, 4>;
+    constexpr int kPieceBytes = 32 * sizeof(Piece);
     const int owned = kTokens * kN / 2 >> split_log2;
     const int warp = thread / 32;
-    received += thread % 32 * sizeof(float4);
+    received += thread % 32 * sizeof(Piece);
 #pragma unroll
     for (int i = 0; i < kTokens * kN / 8; ++i) {
       const float* sums = &y[0][0] + 4 * i;
       const int piece = 4 * i + warp;
       inbox.send(piece & ((1 << split_log2) - 1), received + (part * owned + (piece >> split_log2)) * kPieceBytes,
-                 float4{sums[0], sums[1], sums[2], sums[3]});
+                 Piece{{sums[0], sums[1], sums[2], sums[3]}});
     }
+    // This warp's pieces all have the same rows.
+    const unsigned first_piece = (warp << split_log2) + part;
+    const int m = m_begin + first_piece % 4 * 16 + thread % 32 / 4;
     const auto for_each_owned = [&](auto use) {
+      uint32_t address = received + warp * kPieceBytes;
+      inbox.barrier.wait(0);
 #pragma unroll 1
-      for (int own = warp; own < owned; own += 4) {
-        const unsigned piece = (own << split_log2) + part;
-        const int m = m_begin + piece % 4 * 16 + thread % 32 / 4;
-        const int n = n_begin + piece / 4 % (kN / 8) * 8 + thread % 32 % 4 * 2;
-        const float4 sum = sum_in_shared<float4, 4>(received + own * kPieceBytes, owned * kPieceBytes, 1 << split_log2);
-        use(token + piece / (kN / 2), m, n, float4{scale * sum.x, scale * sum.y, scale * sum.z, scale * sum.w});
+      for (unsigned column = first_piece / 4; column < kTokens * kN / 8;
+           column += 1 << split_log2, address += 4 * kPieceBytes) {
+        use(token + (kTokens == 1 ? 0 : column / (kN / 8)),
+            n_begin + (kTokens == 1 ? column : column % (kN / 8)) * 8 + thread % 4 * 2,
+            sum_power_of_two<Piece, 2>(address, owned * kPieceBytes, 1 << split_log2));
       }
     };
-    const bool is_bare = output.template is_bare<8>() && output.rows % 8 == 0;
-    inbox.barrier.wait(0);
-    if (is_bare) {
-      for_each_owned([&](uint32_t own_token, int m, int n, float4 sum) {
-        const int m_end = kLeftFirst ? output.rows : output.columns;
-        if (own_token >= output.tokens || n >= (kLeftFirst ? output.columns : output.rows)) return;
-        T* to = output.y + uint64_t{own_token} * static_cast<uint32_t>(output.features);
-        if constexpr (kLeftFirst) {
-          if (m < m_end) store_rounded(to + static_cast<uint32_t>(m * output.columns + n), {sum.x, sum.y});
-          if (m + 8 < m_end) store_rounded(to + static_cast<uint32_t>((m + 8) * output.columns + n), {sum.z, sum.w});
-        } else {
-          to += static_cast<uint32_t>(n * output.columns + m);
-          if (m < m_end) to[0] = T(sum.x), to[output.columns] = T(sum.y);
-          if (m + 8 < m_end) to[8] = T(sum.z), to[output.columns + 8] = T(sum.w);
-        }
+    if (output.template is_bare<8>() && output.rows % 8 == 0) {
+      const int m_left = (kLeftFirst ? output.rows : output.columns) - m;
+      T* const corner = output.y + (kLeftFirst ? m * output.columns : m);
+      for_each_owned([&](uint32_t own_token, uint32_t n, Piece sum) {
+        const float* v = sum.values;
+        const bool is_inside =
+            (kTokens == 1 || own_token < output.tokens) && n < (kLeftFirst ? output.columns : output.rows);
+        T* to = corner + uint64_t{own_token} * static_cast<uint32_t>(output.features) +
+                (kLeftFirst ? n : n * output.columns);
+        const auto store_pair = [&](T* at, float low, float high) {
+          if (kLeftFirst) return store_rounded(at, {scale * low, scale * high});
+          at[0] = T(scale * low);
+          at[output.columns] = T(scale * high);
+        };
+        if (is_inside && m_left > 0) store_pair(to, v[0], v[1]);
+        if (is_inside && m_left > 8) store_pair(to + (kLeftFirst ? 8 * output.columns : 8), v[2], v[3]);
       });
     } else {
-      for_each_owned([&](uint32_t own_token, int m, int n, float4 sum) {
+      for_each_owned([&](uint32_t own_token, int n, Piece sum) {
         const auto slot = [&](int down, int right) {
-          return kLeftFirst ? output.slot(own_token, m + down, n + right) : output.slot(own_token, n + right, m + down);
+          return output.template slot<1>(own_token, kLeftFirst ? m + down : n + right,
+                                         kLeftFirst ? n + right : m + down);
         };
-        output.template store<4>({slot(0, 0), slot(0, 1), slot(8, 0), slot(8, 1)}, {sum.x, sum.y, sum.z, sum.w});
+        output.template store<1, 4>({slot(0, 0), slot(0, 1), slot(8, 0), slot(8, 1)}, scale, sum);
       });
     }
   }

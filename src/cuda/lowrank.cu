@@ -1,6 +1,5 @@
 // The lowrank kernel: hidden = x F^T in shared memory, then y = hidden S^T. The warps share out the input's columns in
 // the first product and the output's in the second.
-#include "cuda/cluster.cuh"
 #include "cuda/epilogue.cuh"
 #include "cuda/input.cuh"
 #include "cuda/panel.cuh"
@@ -23,21 +22,25 @@ struct LowrankParams {
 };
 
 /// A block's tokens at one rank.
-template <class T, class Ranks, int kTiles, bool kAligned>
+template <class T, class Ranks, int kBlockTokens, bool kAligned>
 class LowrankPass {
-  using Product = Panel<T, kTiles>;
+  using Product = Panel<T, ceil_div(kBlockTokens, 16)>;
   using Step = typename Product::Step;
+  /// The first product has the terms as its rows, so that F's fragments load straight into place.
+  static constexpr int kTokenTiles = kBlockTokens / 8;
+  static constexpr int kTermTiles = kPanel / kFragmentTerms;
+  using Partial = Vector<float, 4>[kTermTiles][kTokenTiles];
 
  public:
   using Params = LowrankParams<T, Ranks>;
-  static constexpr int kTokens = 16 * kTiles;
+  static constexpr int kTokens = kBlockTokens;
 
   /// Bit i of `rows` says whether the block's token i has this rank.
   __device__ LowrankPass(const Params& params, int rank, uint32_t rows)
       : p_(params),
         rank_(p_.ranks.resolve(p_.factors, p_.terms, rank)),
         rows_(rows),
-        padded_terms_(round_up<uint32_t>(rank_.packed_terms, kTermMultiple)),
+        padded_terms_(round_up<uint32_t>(rank_.packed_terms, kFragmentTerms)),
         token_(blockIdx.x * kTokens),
         n_begin_(blockIdx.y * p_.patch_n + threadIdx.x / 32 * kPanel),
         n_end_(min((blockIdx.y + 1) * p_.patch_n, p_.output.features)) {}
@@ -45,20 +48,19 @@ class LowrankPass {
   __device__ void run() const {
     Step next;
     float scale;
-    Product product;
-    // S is as cold as F, so it is asked for as soon as F's first loads are on their way.
-    project(product, 0, [&] {
-      load_second(next, n_begin_, 0);
-      scale = rank_.load_scale<T>();
-      p_.output.prefetch_bias(0, n_begin_ + lane_index());
-      prefetch_first();
-    });
-    reduce(product, 0);
+    int term = 0;
 #pragma unroll 1
-    for (int term = kPanel; term < rank_.terms; term += kPanel) {
-      project(product = {}, term, [] {});
-      reduce(product, term);
-    }
+    do {
+      Partial partial = {};
+      project(partial, term, [&] {
+        prefetch_pack();
+        p_.output.prefetch_bias(0, n_begin_ + lane_index());
+        scale = rank_.load_scale<T>();
+      });
+      load_second(next, n_begin_, 0);
+      reduce(partial, term);
+      term += kPanel;
+    } while (term < rank_.terms);
     if (p_.output.template is_bare<8>())
       expand<true>(next, scale);
     else
@@ -67,7 +69,7 @@ class LowrankPass {
 
  private:
   /// The steps that a warp loads before it uses any, as the first product is all latency.
-  static constexpr int kBatch = kAligned ? lowrank_batch(sizeof(T)) : 1;
+  static constexpr int kBatch = kAligned ? lowrank_batch(kTokens, sizeof(T)) : 1;
 
   __device__ const T* first() const { return reinterpret_cast<const T*>(rank_.factors); }
 
@@ -75,76 +77,88 @@ class LowrankPass {
     return shared_base() + p_.hidden + row * p_.hidden_pitch + term * sizeof(T);
   }
 
-  __device__ static uint32_t partial_at(int warp, int row, int column) {
-    return shared_base() + ((warp * kTokens + row) * LowrankSmem::kPartialPitch + column) * sizeof(float);
+  /// The grid asks L2 for the whole pack, so that only a warp's first batch waits for device memory.
+  __device__ void prefetch_pack() const {
+    const uint32_t at =
+        ((blockIdx.y * gridDim.x + blockIdx.x) * p_.warps * 32 + threadIdx.x) * uint32_t{64 / sizeof(T)};
+    if (at < uint64_t{padded_terms_} * (p_.padded_k + p_.output.features)) prefetch(first() + at);
   }
 
-  /// The grid asks L2 for all of F, so that only a warp's first batch waits for device memory.
-  __device__ void prefetch_first() const {
-    const uint64_t at =
-        ((uint64_t{blockIdx.y} * gridDim.x + blockIdx.x) * p_.warps * 32 + threadIdx.x) * (64 / sizeof(T));
-    if (at < uint64_t{p_.padded_k} * rank_.terms) prefetch(first() + at);
-  }
-
+  /// Past x's last column a lane reads the nearest ones instead, which meet zeros of F.
   __device__ uint4 load_x(const T* row, int column) const {
+    constexpr int kCount = Product::kLaneValues;
     if constexpr (kAligned) {
-      return load_or_zero(row + column, column < p_.input.k);
+      return *reinterpret_cast<const uint4*>(row + static_cast<uint32_t>(min(column, p_.input.k - kCount)));
     } else {
-      Vector<T, Product::kLaneValues> vector;
+      Vector<T, kCount> vector;
 #pragma unroll
-      for (int i = 0; i < Product::kLaneValues; ++i) vector.values[i] = column + i < p_.input.k ? row[column + i] : T{};
+      for (int i = 0; i < kCount; ++i) vector.values[i] = row[min(column + i, p_.input.k - 1)];
       return reinterpret_cast<const uint4&>(vector);
     }
   }
 
-  /// This warp's part of kPanel columns of hidden, from `term` on. Tokens past the last repeat it, and are dropped
-  /// later.
+  /// This warp's part of kPanel hidden values from `term` on. Tokens past the last repeat it, and are dropped later.
   template <class Meanwhile>
-  __device__ void project(Product& product, int term, Meanwhile meanwhile) const {
-    const T* x[2 * kTiles];
+  __device__ void project(Partial& partial, int term, Meanwhile meanwhile) const {
+    const T* x[kTokenTiles];
 #pragma unroll
-    for (int i = 0; i < 2 * kTiles; ++i) {
+    for (int i = 0; i < kTokenTiles; ++i) {
       x[i] = reinterpret_cast<const T*>(p_.input.x +
                                         min(token_ + Product::a_row(i), p_.input.tokens - 1) * p_.input.token_bytes);
     }
-    const T* rows = first() + uint64_t{p_.padded_k} * (term + Product::b_row(0));
-    const int rows_left = rank_.terms - term - Product::b_row(0);
-    Step steps[kBatch];
-    const auto load = [&](int begin) {
+    const bool has_second_tile = term + kFragmentTerms < rank_.terms;
+    const int warp = warp_index();
+#pragma unroll 1
+    for (int begin = 0; begin < p_.input.k; begin += p_.warps * kBatch * Product::kDepth) {
+      uint4 f[kBatch][kTermTiles][2] = {}, tokens[kBatch][kTokenTiles] = {};
+      const auto column_of = [&](int step) { return begin + (step * p_.warps + warp) * Product::kDepth; };
 #pragma unroll
       for (int s = 0; s < kBatch; ++s) {
-        const int column = begin + s * Product::kDepth + Product::lane_depth();
+        if (column_of(s) >= p_.input.k) break;
+        const auto* from =
+            reinterpret_cast<const uint4*>(first() + uint64_t{p_.padded_k} * term + column_of(s) * kFragmentTerms) +
+            lane_index();
 #pragma unroll
-        for (int i = 0; i < 4; ++i)
-          steps[s].b[i] = load_or_zero(rows + (2 * i * p_.padded_k + column), column < p_.input.k && 2 * i < rows_left);
+        for (int i = 0; i < 2 * kTermTiles; ++i) {
+          if (i < 2 || has_second_tile) f[s][i / 2][i % 2] = from[i / 2 * p_.padded_k * sizeof(T) + i % 2 * 32];
+        }
 #pragma unroll
-        for (int i = 0; i < 2 * kTiles; ++i) steps[s].a[i] = load_x(x[i], column);
+        for (int i = 0; i < kTokenTiles; ++i) tokens[s][i] = load_x(x[i], column_of(s) + Product::lane_depth());
       }
-    };
-    int begin = threadIdx.x / 32 * kBatch * Product::kDepth;
-    load(begin);
-    meanwhile();
-#pragma unroll 1
-    for (;;) {
+      if (begin + term == 0) meanwhile();
 #pragma unroll
-      for (const Step& step : steps) product.add(step);
-      begin += p_.warps * kBatch * Product::kDepth;
-      if (begin >= p_.input.k) return;
-      load(begin);
+      for (int s = 0; s < kBatch; ++s) {
+        if (column_of(s) >= p_.input.k) break;
+#pragma unroll
+        for (int tile = 0; tile < kTermTiles; ++tile) {
+          if (tile > 0 && !has_second_tile) break;
+#pragma unroll
+          for (int i = 0; i < kTokenTiles; ++i) {
+            warp_mma<T>(partial[tile][i].values, f[s][tile][0], tokens[s][i].x, tokens[s][i].y);
+            warp_mma<T>(partial[tile][i].values, f[s][tile][1], tokens[s][i].z, tokens[s][i].w);
+          }
+        }
+      }
     }
   }
 
-  __device__ void reduce(const Product& product, int term) const {
-    product.for_each_run([&](int row, int column, const float(&sums)[8]) {
-      if (token_ + row < p_.input.tokens)
-        store_rounded(&shared_at<float>(partial_at(threadIdx.x / 32, row, column)), sums);
-    });
+  /// Adds up the warps' parts, into hidden.
+  __device__ void reduce(const Partial& partial, int term) const {
+    constexpr int kWarpBytes = 32 * sizeof(Partial);
+#pragma unroll
+    for (int i = 0; i < kTermTiles * kTokenTiles; ++i) {
+      shared_at<Vector<float, 4>>(shared_base() + threadIdx.x / 32 * kWarpBytes +
+                                  (32 * i + lane_index()) * sizeof(float4)) = partial[i / kTokenTiles][i % kTokenTiles];
+    }
     __syncthreads();
 #pragma unroll 1
-    for (unsigned i = threadIdx.x; i < min(kTokens, p_.input.tokens - token_) * kPanel; i += p_.warps * 32) {
-      const float sum = sum_in_shared<float, 8>(partial_at(0, i / kPanel, i % kPanel),
-                                                partial_at(1, 0, 0) - partial_at(0, 0, 0), p_.warps);
-      shared_at<T>(hidden_at(i / kPanel, term + i % kPanel)) = T(sum);
+    for (unsigned i = threadIdx.x; i < kWarpBytes / sizeof(float2); i += p_.warps * 32) {
+      const auto pair = sum_power_of_two<Vector<float, 2>, 4>(shared_base() + i * sizeof(float2), kWarpBytes, p_.warps);
+      const int own_term = term + i / (64 * kTokenTiles) * kFragmentTerms + i % 2 * 8 + i / 8 % 8;
+      const int own_token = i / 64 % kTokenTiles * 8 + i / 2 % 4 * 2;
+#pragma unroll
+      for (int e = 0; e < 2; ++e)
+        shared_at<T>(hidden_at(own_token + e, own_term)) = T(own_term < rank_.terms ? pair.values[e] : 0.0F);
     }
     __syncthreads();
   }
@@ -167,7 +181,7 @@ class LowrankPass {
       do {
         Step step = next;
 #pragma unroll
-        for (int i = 0; i < 2 * kTiles; ++i)
+        for (int i = 0; i < 2 * ceil_div(kTokens, 16); ++i)
           step.a[i] = shared_at<uint4>(hidden_at(Product::a_row(i), term + Product::lane_depth()));
         term += Product::kDepth;
         const bool is_last = term >= rank_.terms;
@@ -177,7 +191,7 @@ class LowrankPass {
       product.for_each_run([&](int row, int column, float(&sums)[8]) {
 #pragma unroll
         for (float& sum : sums) sum *= scale;
-        if (!Ranks::kOnDevice || rows_ >> row & 1)
+        if (row < kTokens && (!Ranks::kOnDevice || rows_ >> row & 1))
           p_.output.template store_run<kBare>(token_ + row, 0, n + column, sums);
       });
     }
@@ -226,12 +240,13 @@ void launch_with(const Job& job, const Ranks& ranks) {
   const bool is_aligned = common_alignment(params.input.x, params.input.token_bytes, params.input.k * sizeof(T)) == 16;
   const Grid grid{dim3(tiling.lanes, ceil_div(job.out_features(), tiling.n)), dim3(tiling.warps * 32),
                   job.plan.smem_bytes};
-  const auto launch_tiles = [&]<int kTiles>() {
-    if (is_aligned) return launch<lowrank_kernel<LowrankPass<T, Ranks, kTiles, true>>>(grid, job.call.stream, params);
-    launch<lowrank_kernel<LowrankPass<T, Ranks, kTiles, false>>>(grid, job.call.stream, params);
+  const auto launch_tiles = [&]<int kTokens>() {
+    if (is_aligned) return launch<lowrank_kernel<LowrankPass<T, Ranks, kTokens, true>>>(grid, job.call.stream, params);
+    launch<lowrank_kernel<LowrankPass<T, Ranks, kTokens, false>>>(grid, job.call.stream, params);
   };
-  if (tiling.tokens == 16) return launch_tiles.template operator()<1>();
-  launch_tiles.template operator()<2>();
+  if (tiling.tokens == 8) return launch_tiles.template operator()<8>();
+  if (tiling.tokens == 16) return launch_tiles.template operator()<16>();
+  launch_tiles.template operator()<32>();
 }
 
 }  // namespace

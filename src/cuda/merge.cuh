@@ -17,7 +17,8 @@ template <class T>
 class Merger {
  public:
   Merger(const Operands& operands, int64_t rank, const Factoring& factors, int values_at_once)
-      : smem_(widest_bond(operands, rank), operands.cores.size(), values_at_once), cores_are_float_(operands.core_dtype == DType::f32) {
+      : smem_(widest_bond(operands, rank), operands.cores.size(), values_at_once),
+        cores_are_float_(operands.core_dtype == DType::f32) {
     int count = 0;
     for (const Side side : {factors.first, opposite(factors.first)}) {
       const Half half = half_of(operands.cores, rank, factors.cut, side);
@@ -36,7 +37,8 @@ class Merger {
     const uint32_t size = cores_are_float_ ? sizeof(float) : sizeof(T);
     for (int k = 1; k < halves_[half].step_count; ++k) {
       const Step& step = steps_[halves_[half].first_step + k];
-      if (uint64_t{thread} * 64 < uint64_t{step.extent} * size) prefetch(static_cast<const char*>(step.data) + uint64_t{thread} * 64);
+      if (uint64_t{thread} * 64 < uint64_t{step.extent} * size)
+        prefetch(static_cast<const char*>(step.data) + uint64_t{thread} * 64);
     }
   }
 
@@ -93,7 +95,9 @@ class Merger {
           out_stride(s.out_stride),
           in_stride(s.in_stride),
           row_divisor(s.row_divisor),
-          column_divisor(s.column_divisor), extent((s.rank_from - 1) * s.from_stride + (s.rank_to - 1) * s.to_stride + (s.out_mode - 1) * s.out_stride + (s.in_mode - 1) * s.in_stride + 1) {}
+          column_divisor(s.column_divisor),
+          extent((s.rank_from - 1) * s.from_stride + (s.rank_to - 1) * s.to_stride + (s.out_mode - 1) * s.out_stride +
+                 (s.in_mode - 1) * s.in_stride + 1) {}
 
     __device__ int offset_of(Entry entry) const {
       return entry.row / row_divisor % out_mode * out_stride + entry.column / column_divisor % in_mode * in_stride;

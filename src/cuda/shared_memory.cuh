@@ -15,6 +15,32 @@ __device__ T& shared_at(uint32_t address) {
   return *static_cast<T*>(__cvta_shared_to_generic(address));
 }
 
+/// The sum of kCount values, `stride` bytes apart, as a tree.
+template <class Value, int kCount>
+__device__ Value sum_in_shared(uint32_t address, int stride) {
+  if constexpr (kCount == 1) {
+    return shared_at<Value>(address);
+  } else {
+    return sum_in_shared<Value, kCount / 2>(address, stride) +
+           sum_in_shared<Value, kCount - kCount / 2>(address + kCount / 2 * stride, stride);
+  }
+}
+
+/// The same for `count` rounded up to kLeast, 2 kLeast or 4 kLeast, so that two predicates cover all the loads.
+template <class Value, int kLeast>
+__device__ Value sum_power_of_two(uint32_t address, int stride, int count) {
+  Value sum = sum_in_shared<Value, kLeast>(address, stride);
+  if (count > kLeast) sum = sum + sum_in_shared<Value, kLeast>(address + kLeast * stride, stride);
+  if (count > 2 * kLeast) sum = sum + sum_in_shared<Value, 2 * kLeast>(address + 2 * kLeast * stride, stride);
+  return sum;
+}
+
+/// Keeps the compiler from putting a computation off until its value is needed.
+__device__ inline uint32_t computed_now(uint32_t value) {
+  asm volatile("" : "+r"(value));
+  return value;
+}
+
 /// Starts a copy of 4, 8 or 16 bytes, or of zeros if `valid` is false.
 template <int kBytes>
 __device__ void copy_async(uint32_t to, const void* from, bool valid = true) {
@@ -45,7 +71,9 @@ __device__ void wait_for_copies() {
 
 __device__ inline int lane_index() { return threadIdx.x % 32; }
 
-/// The shuffle tells the compiler that the value is uniform over the warp.
-__device__ inline int warp_index() { return __shfl_sync(~0U, threadIdx.x / 32, 0); }
+/// Tells the compiler that a value is the same over the warp, and stops it from working the value out anew at each use.
+__device__ inline int uniform(int value) { return __shfl_sync(~0U, value, 0); }
+
+__device__ inline int warp_index() { return uniform(threadIdx.x / 32); }
 
 }  // namespace ttfuse::cuda

@@ -17,6 +17,7 @@ class RingCursor {
   __device__ static uint32_t first_factor(uint32_t stage) { return stage + KronSmem::kStageHeaderBytes; }
 
   __device__ uint32_t stage() const { return stage_; }
+  __device__ uint32_t end() const { return end_; }
   __device__ uint32_t parity() const { return parity_; }
 
   /// A resident ring is filled once, so its parity stays.

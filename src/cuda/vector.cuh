@@ -14,6 +14,13 @@ struct alignas(kCount * sizeof(T) < 16 ? kCount * sizeof(T) : 16) Vector {
   T values[kCount];
 };
 
+template <int kCount>
+__device__ Vector<float, kCount> operator+(Vector<float, kCount> a, const Vector<float, kCount>& b) {
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) a.values[i] += b.values[i];
+  return a;
+}
+
 template <class T>
 __device__ uint32_t pack_pair(float low, float high) {
   if constexpr (std::is_same_v<T, __half>) {

@@ -24,6 +24,7 @@ std::string to_string(const Tiling& tiling) {
                                                                        {"slab", tiling.slab},
                                                                        {"stages", tiling.stages},
                                                                        {"x_buffers", tiling.x_buffers},
+                                                                       {"intermediates", tiling.intermediates},
                                                                        {"warps", tiling.warps},
                                                                        {"k_warps", tiling.k_warps},
                                                                        {"j_warps", tiling.j_warps},

@@ -42,10 +42,10 @@ double decode_us(const GpuCase& c, const Tiling& t, int64_t blocks, int most_war
                         t.warps * (fit.decode_warp + values * fit.decode_reduce);
 
   // What a warp waits for, which other blocks can hide.
-  const double waiting = rounds * (fit.decode_round + fit.decode_unit_latency * unit +
-                                   fit.decode_load_latency * (x_bytes * c.x_misalignment() + factor_bytes)) +
-                         std::ceil(values / (32.0 * t.warps)) * (t.split > 1 ? fit.decode_send : fit.decode_store) *
-                             (1 + (t.warps > 8 ? fit.decode_wide_sum : 0));
+  const double waiting =
+      rounds * (fit.decode_round + fit.decode_unit_latency * unit +
+                fit.decode_load_latency * (x_bytes * c.x_misalignment() + factor_bytes)) +
+      (fit.decode_store + values * (t.split > 1 ? fit.decode_send : 0)) * (1 + (t.warps > 8 ? fit.decode_wide_sum : 0));
   const int64_t crowd = ceil_div(blocks, sms);
   const double waves = real(ceil_div(crowd, most_warps / t.warps));
   const double cycles =
@@ -60,9 +60,9 @@ void for_each_decode_plan(const GpuCase& c, const PackLayout& pack, const Visito
   const Factoring& f = c.factors;
   const int64_t pairs = ceil_div(f.terms, 2);
   for (const Tile tile : c.has_device_ranks() ? std::span<const Tile>(kDeviceRankDecodeTiles) : kDecodeTiles) {
-    Tiling t{.tokens = tile.tokens, .m = kDecodeRows, .n = tile.n, .j = tile.j, .k = tile.k_bytes / c.element_bytes()};
+    Tiling t{.tokens = tile.tokens, .m = kDecodeRows, .n = tile.n, .j = tile.j, .k = tile.depth / c.element_bytes()};
     const bool is_half_empty =
-        t.tokens / 2 >= c.problem.tokens || t.n / 2 >= pack.padded_n || (tile.k_bytes > 64 && t.k / 2 >= f.k);
+        t.tokens / 2 >= c.problem.tokens || t.n / 2 >= pack.padded_n || (tile.depth > 64 && t.k / 2 >= f.k);
     const int64_t groups = ceil_div(c.problem.tokens, t.tokens);
     if (pack.padded_j % t.j != 0 || is_half_empty || !c.allows(tile) || ceil_div(f.n, t.n) > kMaxGridSide) continue;
     t.lanes = static_cast<int>(groups);
@@ -71,11 +71,13 @@ void for_each_decode_plan(const GpuCase& c, const PackLayout& pack, const Visito
       const int64_t blocks = ceil_div(f.m, t.m) * ceil_div(f.n, t.n) * groups * t.split;
       if (t.split > 1 && blocks > 2 * int64_t{c.gpu.sms_in_clusters.at(t.split)}) break;
       t.warps = 0;
-      for (int allowed = 4; allowed <= most_warps; allowed *= 2) {
-        // Each warp must have a unit. Columns go first, as a warp that keeps its columns loads x once.
+      for (int allowed = kLeastDecodeWarps; allowed <= most_warps; allowed *= 2) {
+        // Columns go first, as a warp that keeps its columns loads x once.
         t.j_warps = workers_for(ceil_div(f.j, t.j), allowed);
         t.k_warps = workers_for(ceil_div(f.k, t.k), allowed / t.j_warps);
-        const int warps = t.j_warps * t.k_warps * workers_for(pairs / t.split, allowed / (t.j_warps * t.k_warps));
+        const int column_warps = t.j_warps * t.k_warps;
+        const int warps = column_warps * std::max(workers_for(ceil_div(pairs, t.split), allowed / column_warps),
+                                                  ceil_div(kLeastDecodeWarps, column_warps));
         if (std::exchange(t.warps, warps) == warps || !c.fits(decode_smem_bytes(t))) continue;
         visit(c.plan(Tactic::decode, t, decode_us(c, t, blocks, most_warps), decode_smem_bytes(t)));
       }
@@ -85,7 +87,8 @@ void for_each_decode_plan(const GpuCase& c, const PackLayout& pack, const Visito
 
 void for_each_chain_plan(const GpuCase& c, const Visitor<Plan>& visit) {
   const Factoring& f = c.factors;
-  const MergeSmem merge(std::min(c.problem.shape.full_rank(), c.problem.rank), std::ssize(c.problem.shape.cores()), MergeSmem::kChainValues);
+  const MergeSmem merge(std::min(c.problem.shape.full_rank(), c.problem.rank), std::ssize(c.problem.shape.cores()),
+                        MergeSmem::kChainValues);
   Tiling t{.tokens = kChainTile.tokens, .m = kDecodeRows, .n = kChainTile.n, .j = kChainTile.j, .warps = kChainWarps};
   // Merging a term costs nearly as much as merging all of them, so the slabs shrink before the terms are divided.
   int64_t room = 0;

@@ -32,7 +32,7 @@ double lowrank_us(const GpuCase& c, const Tiling& t) {
   const double shared = fit.lowrank_traffic_scale * real(values * c.element_bytes()) /
                             c.l2_share(std::min<int64_t>(blocks, c.gpu.sm_count)) +
                         products + fit.lowrank_warp * real(t.warps * panels);
-  const int64_t batches = ceil_div(f.k, lowrank_batch(c.element_bytes()) * depth * t.warps);
+  const int64_t batches = ceil_div(f.k, lowrank_batch(t.tokens, c.element_bytes()) * depth * t.warps);
   const double waiting = real(panels) * (fit.lowrank_panel + fit.lowrank_batch * c.misalignment(f.k) * real(batches)) +
                          fit.lowrank_step * real(ceil_div(t.n, kPanel * t.warps) * ceil_div(f.terms, depth));
   const int64_t crowd = ceil_div(blocks, c.gpu.sm_count);
@@ -49,7 +49,7 @@ Plan library_plan(const GpuCase& c, Tactic tactic, double predicted_us, int64_t 
 }  // namespace
 
 void for_each_lowrank_plan(const GpuCase& c, const Visitor<Plan>& visit) {
-  for (const auto& [tokens, warps] : {std::pair{16, 8}, {16, 12}, {16, 16}, {32, 8}, {32, 16}}) {
+  for (const auto& [tokens, warps] : {std::pair{8, 4}, {8, 8}, {8, 16}, {16, 8}, {16, 16}, {32, 8}, {32, 16}}) {
     Tiling t{.tokens = tokens, .warps = warps, .lanes = static_cast<int>(ceil_div(c.problem.tokens, tokens))};
     const int64_t smem = LowrankSmem(c.factors.terms, c.element_bytes(), t).total;
     if (!c.fits(smem)) continue;

@@ -32,14 +32,17 @@ double predicted_us(const GpuCase& c, const PackLayout& pack, const Tiling& t, c
 
   const double step = step_cycles(c, pack, t);
   const double ring =
-      streams ? static_cast<double>(terms) * fit.kron_shallow_ring / ((t.stages - 1) * (t.stages - 1)) : 0;
+      streams ? static_cast<double>(terms) * fit.kron_shallow_ring / std::pow(t.stages - t.intermediates, 2) : 0;
   const double y_misalignment = c.misalignment(c.factors.first == Side::left ? c.factors.n : c.factors.m);
-  const double edges = fit.kron_pass +
-                       t.tokens * t.n * (t.split > 1 ? fit.kron_send : fit.kron_store * y_misalignment) +
-                       x_bytes * fit.kron_load * c.x_misalignment();
+  const double edges =
+      fit.kron_pass +
+      t.tokens * t.n * (t.split > 1 ? fit.kron_send + fit.kron_receive / t.split : fit.kron_store * y_misalignment) +
+      x_bytes * fit.kron_load * c.x_misalignment();
   const auto pass = [&](double groups, bool is_first) {
     const double unhidden = !is_first && t.x_buffers == 1 ? fit.kron_single_buffer : 0;
-    const double alone = steps * (step + fit.kron_step_gap) + edges + unhidden + ring;
+    const double alone = steps * overlapped(step + (t.intermediates == 1 ? fit.kron_step_gap : fit.kron_overlapped_gap),
+                                            fit.kron_least_step) +
+                         edges + unhidden + ring;
     const double together = groups * (steps * step + (edges + unhidden) * fit.kron_exposed);
     const double loaded = groups * x_bytes + (streams || is_first ? static_cast<double>(terms * smem.stage_bytes) : 0);
     return overlapped(std::max(alone, together), loaded / l2_rate);
@@ -72,7 +75,7 @@ void offer(const GpuCase& c, const PackLayout& pack, Tiling t, const Visitor<Pla
   auto smem_limit = static_cast<int64_t>(c.gpu.smem_bytes);
   // Two small blocks on an SM hide each other's waits, as two warpgroups would.
   if (t.split > 1 && one_pass_lanes > most_lanes && t.warps == 4 &&
-      max_warpgroups({t.tokens, t.j, t.n}, c.uses_wgmma()) > 2) {
+      max_warpgroups({t.tokens, t.j, t.n, t.intermediates}, c.uses_wgmma()) > 2) {
     most_lanes = 2 * int64_t{c.gpu.sms_in_clusters.at(t.split)} / (patches * t.split);
     smem_limit = smem_limit / 2 - 1024;
   }
@@ -88,7 +91,7 @@ void offer(const GpuCase& c, const PackLayout& pack, Tiling t, const Visitor<Pla
     t.stages = static_cast<int>(std::min({room, terms, int64_t{kMaxStages}}));
     // Aligning what follows the stages can cost one of them.
     if (KronSmem(pack, c.element_bytes(), t).total > smem_limit) --t.stages;
-    if (t.stages < std::min<int64_t>(terms, 2)) return;
+    if (t.stages < std::min<int64_t>(terms, 1 + t.intermediates)) return;
     const KronSmem smem(pack, c.element_bytes(), t);
     visit(c.plan(Tactic::kron, t, predicted_us(c, pack, t, smem, patches), smem.total));
   }
@@ -105,10 +108,15 @@ void for_each_kron_plan(const GpuCase& c, const PackLayout& pack, const Visitor<
     for (int warpgroups = 1; warpgroups <= std::min<int64_t>(max_warpgroups(tile, c.uses_wgmma()), groups);
          ++warpgroups) {
       for (int split = 1; split <= most_split; split *= 2) {
-        offer(
-            c, pack,
-            {.tokens = tile.tokens, .m = kKronRows, .n = tile.n, .j = tile.j, .warps = 4 * warpgroups, .split = split},
-            visit);
+        offer(c, pack,
+              {.tokens = tile.tokens,
+               .m = kKronRows,
+               .n = tile.n,
+               .j = tile.j,
+               .intermediates = tile.depth,
+               .warps = 4 * warpgroups,
+               .split = split},
+              visit);
       }
     }
   }

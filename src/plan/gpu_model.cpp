@@ -14,7 +14,7 @@ constexpr int64_t kMaxHalfEntries = int64_t{1} << 30;
 /// No plan on the pack can be faster: it does at least this arithmetic, at the tensor cores' peak.
 double least_us(const GpuCase& c, const PackLayout& pack) {
   const Factoring& f = c.factors;
-  if (pack.format == Format::lowrank || pack.format == Format::plain) return 0;
+  if (pack.format != Format::terms && pack.format != Format::fragments) return 0;
   const double work = static_cast<double>(c.problem.tokens * f.terms) *
                       static_cast<double>(pack.padded_m * pack.padded_j) *
                       static_cast<double>(pack.padded_k + pack.padded_n);
@@ -57,6 +57,7 @@ void GpuModel::for_each_pack(const Problem& problem, const Factoring& f, Visitor
     }
   }
   if (f.m == 1 && f.j == 1) offer(Format::lowrank, 1, round_up(f.k, kPanel), 1, round_up(f.n, kPanel));
+  if (f.m == 1 && f.j == 1 && gpu_.has_library_gemm) offer(Format::lowrank_rows, 1, round_up(f.k, 8), 1, f.n);
   if (f.first == Side::left && gpu_.has_library_gemm) offer(Format::plain, f.m, f.k, f.j, f.n);
 }
 
@@ -70,9 +71,8 @@ void GpuModel::for_each_packed_plan(const Problem& problem, const Factoring& fac
     for_each_decode_plan(c, pack, visit);
   } else if (pack.format == Format::lowrank) {
     for_each_lowrank_plan(c, visit);
-    if (gpu_.has_library_gemm && !c.has_device_ranks()) visit(two_gemms_plan(c));
   } else if (!c.has_device_ranks()) {
-    visit(rebuild_plan(c));
+    visit(pack.format == Format::plain ? rebuild_plan(c) : two_gemms_plan(c));
   }
 }
 

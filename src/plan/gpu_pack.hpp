@@ -16,7 +16,8 @@ inline constexpr int kBrickBytes = kBrickRows * kBrickRowBytes;
 /// A fragment is the 16-row operand of one mma.sync, as its 32 lanes hold it.
 inline constexpr int kFragmentBytes = 32 * 16;
 
-inline constexpr int kTermMultiple = 8;
+/// A fragment of a lowrank pack has this many terms.
+inline constexpr int kFragmentTerms = 16;
 
 /// An FP16 pack starts with this, and ends with one TermMagnitudes a term.
 struct PackScales {
@@ -42,6 +43,7 @@ struct HalfPlacement {
     terms_last,   ///< Row-major row x column x term.
     bricks,
     first_fragments,   ///< 8 rows of two terms, over 64 bytes of columns of which a lane has 16.
+    term_fragments,    ///< 16 terms of a single row, with the columns as in first_fragments.
     second_fragments,  ///< 16 rows of one term, over 16 columns of which a lane has 4.
   };
   Order order;
@@ -63,6 +65,8 @@ struct HalfPlacement {
       case Order::first_fragments:
         return base + term / 2 * 2 * term_stride + row / 8 * 16 * pitch +
                in_fragments<kElementBytes, kPiece>(row % 8, term % 2, column);
+      case Order::term_fragments:
+        return base + term / 16 * 16 * pitch + in_fragments<kElementBytes, kPiece>(term % 8, term / 8 % 2, column);
       default:
         return base + term / 2 * 2 * term_stride + row / 16 * 32 * pitch + column / 16 * 256 + term % 2 * 256 +
                in_fragments<kElementBytes, 4>(row % 8, row / 8 % 2, column);
@@ -85,15 +89,16 @@ struct PackPlacement {
   int64_t elements;
 };
 
-/// terms: F_0, S_0, F_1, ... fragments: F_0 and F_1, S_0 and S_1, F_2 and F_3, ... lowrank and plain: all F, all S.
+/// terms: F_0, S_0, F_1, ... fragments: F_0 and F_1, S_0 and S_1, F_2 and F_3, ... The others: all F, all S.
 constexpr PackPlacement placement_of(const PackLayout& pack) {
   using Format = PackLayout::Format;
   using Order = HalfPlacement::Order;
   const Factoring& f = pack.factors;
-  // The lowrank and rebuild kernels read terms 16 bytes at a time.
+  // Terms that lie side by side are read 16 bytes at a time.
   const int64_t terms = round_up(f.terms, pack.format == Format::terms       ? 1
                                           : pack.format == Format::fragments ? 2
-                                                                             : kTermMultiple);
+                                          : pack.format == Format::lowrank   ? kFragmentTerms
+                                                                             : 8);
   const int64_t first_size = pack.padded_m * pack.padded_k;
   const int64_t both_sizes = first_size + pack.padded_n * pack.padded_j;
   const auto narrow = [](int64_t value) { return static_cast<int>(value); };
@@ -107,8 +112,10 @@ constexpr PackPlacement placement_of(const PackLayout& pack) {
   if (pack.format == Format::terms) return place(Order::bricks, Order::bricks, both_sizes, first_size);
   if (pack.format == Format::fragments)
     return place(Order::first_fragments, Order::second_fragments, both_sizes, 2 * first_size);
-  return place(pack.format == Format::lowrank ? Order::terms_first : Order::terms_last, Order::terms_last, first_size,
-               first_size * terms);
+  const Order first = pack.format == Format::lowrank        ? Order::term_fragments
+                      : pack.format == Format::lowrank_rows ? Order::terms_first
+                                                            : Order::terms_last;
+  return place(first, Order::terms_last, first_size, first_size * terms);
 }
 
 }  // namespace ttfuse

@@ -41,8 +41,11 @@ struct KronSmem {
 
 /// After the inbox's barrier, decode has an FP32 patch for each warp and then, in a cluster, for each block.
 inline constexpr int kDecodeBarrierBytes = 16;
+/// The warps' patches are made up to a power of two with zeros.
+constexpr int summed_patches(int warps) { return warps <= 4 ? 4 : warps <= 8 ? 8 : 16; }
 constexpr int64_t decode_smem_bytes(const Tiling& t) {
-  return kDecodeBarrierBytes + int64_t{4} * t.tokens * t.m * t.n * (t.warps + (t.split > 1 ? t.split : 0));
+  return kDecodeBarrierBytes +
+         int64_t{4} * t.tokens * t.m * t.n * (summed_patches(t.warps) + (t.split > 1 ? t.split : 0));
 }
 
 /// Merging holds two vectors of the widest bond for each entry, and each entry's offset into every core.
@@ -70,15 +73,15 @@ struct ChainSmem {
         total(second + int64_t{4} * round_up(t.stages, 2) * t.n * t.slab) {}
 };
 
+/// Each warp's partial sums for one panel of terms, and then the hidden values.
 struct LowrankSmem {
-  static constexpr int kPartialPitch = kPanel + 4;
   int64_t hidden_pitch;  ///< 64 bytes past a multiple of 128, so that two rows' reads share no bank.
   int64_t hidden, total;
 
   constexpr LowrankSmem(int64_t terms, int64_t element_bytes, const Tiling& t)
       : hidden_pitch((round_up(terms, kPanel) * element_bytes) | 64),
-        hidden(int64_t{sizeof(float)} * t.warps * t.tokens * kPartialPitch),
-        total(hidden + t.tokens * hidden_pitch) {}
+        hidden(int64_t{sizeof(float)} * t.warps * t.tokens * kPanel),
+        total(hidden + round_up(t.tokens, 16) * hidden_pitch) {}
 };
 
 }  // namespace ttfuse

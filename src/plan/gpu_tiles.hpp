@@ -9,7 +9,9 @@ namespace ttfuse {
 /// What a thread's registers hold: `tokens` output patches `n` wide, and `j` columns of each one's intermediate.
 struct Tile {
   int tokens, j, n;
-  int k_bytes = 0;  ///< For decode, which also holds that much of each row of x.
+  /// For decode, the bytes that it holds of each row of x. For kron, the intermediates: with 2, one is converted while
+  /// the next is multiplied.
+  int depth = 1;
 
   bool operator==(const Tile&) const = default;
 };
@@ -20,22 +22,23 @@ inline constexpr int kWarpgroupThreads = 128;
 /// The rows of F that a kron warpgroup and a decode block take.
 inline constexpr int kKronRows = 64;
 inline constexpr int kDecodeRows = 8;
+inline constexpr int kLeastDecodeWarps = 4;
 
 /// tokens x j is the width of the first wgmma. The narrow tiles are for too few tokens to fill the chip.
 inline constexpr std::array kWgmmaTiles{
-    Tile{2, 64, 64}, Tile{2, 64, 112}, Tile{2, 48, 64},  Tile{4, 32, 48},  Tile{2, 32, 64}, Tile{8, 16, 16},
-    Tile{1, 64, 32}, Tile{1, 64, 64},  Tile{1, 64, 112}, Tile{1, 64, 128}, Tile{1, 96, 64}, Tile{2, 32, 48},
-    Tile{4, 16, 16}, Tile{4, 16, 48},  Tile{2, 16, 48},  Tile{1, 32, 64},
+    Tile{2, 64, 64},     Tile{1, 64, 64},     Tile{1, 64, 112},   Tile{1, 64, 128},   Tile{1, 96, 64},
+    Tile{4, 32, 48},     Tile{4, 16, 16},     Tile{4, 16, 48},    Tile{1, 64, 32, 2}, Tile{1, 64, 64, 2},
+    Tile{1, 64, 112, 2}, Tile{1, 64, 128, 2}, Tile{1, 96, 64, 2}, Tile{2, 32, 48, 2}, Tile{2, 32, 64, 2},
+    Tile{1, 32, 64, 2},  Tile{4, 16, 16, 2},  Tile{2, 16, 48, 2},
 };
 inline constexpr std::array kMmaSyncTiles{
     Tile{2, 32, 64}, Tile{1, 64, 64}, Tile{1, 64, 112}, Tile{1, 32, 128},
     Tile{2, 32, 48}, Tile{4, 16, 16}, Tile{2, 16, 48},
 };
 inline constexpr std::array kDecodeTiles{
-    Tile{1, 16, 16, 64},  Tile{1, 16, 16, 128}, Tile{1, 32, 16, 64},  Tile{1, 32, 16, 128},
-    Tile{1, 32, 32, 128}, Tile{2, 16, 16, 64},  Tile{2, 16, 16, 128}, Tile{2, 32, 16, 64},
-    Tile{2, 16, 32, 128}, Tile{2, 32, 32, 64},  Tile{2, 32, 32, 128}, Tile{4, 16, 16, 64},
-    Tile{4, 16, 16, 128}, Tile{1, 16, 64, 128}, Tile{2, 16, 64, 128}, Tile{1, 16, 16, 256},
+    Tile{1, 16, 16, 64},  Tile{1, 16, 16, 128}, Tile{1, 32, 16, 64},  Tile{1, 32, 16, 128}, Tile{1, 32, 32, 128},
+    Tile{2, 16, 16, 64},  Tile{2, 16, 16, 128}, Tile{2, 32, 16, 64},  Tile{2, 16, 32, 128}, Tile{2, 32, 32, 64},
+    Tile{2, 32, 32, 128}, Tile{4, 16, 16, 64},  Tile{4, 16, 16, 128}, Tile{1, 16, 64, 128}, Tile{1, 16, 16, 256},
 };
 /// Device-side ranks have kernels of their own, with the right half first. One rank a token needs a tile of one token.
 inline constexpr std::array kDeviceRankWgmmaTiles{
@@ -51,14 +54,14 @@ inline constexpr int kChainWarps = 16;
 
 /// The warpgroups that multiply: as many as the register file holds beside the one that copies.
 constexpr int max_warpgroups(Tile tile, bool has_wgmma) {
-  const int registers = tile.tokens * (tile.n / 2 + tile.j * 3 / 4);
+  const int registers = tile.tokens * (tile.n / 2 + tile.j / 4 + tile.depth * tile.j / 2);
   if (!has_wgmma) return 2;
   return registers <= 80 && tile.tokens < 4 ? 4 : registers <= 112 ? 3 : 2;
 }
 
 constexpr int max_decode_warps(Tile tile, int element_bytes) {
-  const int x = tile.tokens * tile.j * tile.k_bytes / 128;
-  const int factors = tile.k_bytes / 8 + tile.n * tile.j * element_bytes / 64;
+  const int x = tile.tokens * tile.j * tile.depth / 128;
+  const int factors = tile.depth / 8 + tile.n * tile.j * element_bytes / 64;
   return x + factors + tile.tokens * (tile.j + tile.n / 2) / 2 <= (element_bytes == 2 ? 100 : 72) ? 16 : 8;
 }
 
@@ -69,6 +72,6 @@ constexpr int tokens_per_pass(Tile tile) { return std::clamp(64 / tile.n, 1, til
 inline constexpr int kPanel = 32;
 inline constexpr int kMaxLowrankWarps = 16;
 /// The 64-byte steps of x that a lowrank warp has in flight.
-constexpr int lowrank_batch(int element_bytes) { return element_bytes == 2 ? 2 : 1; }
+constexpr int lowrank_batch(int tokens, int element_bytes) { return (tokens == 8 ? 6 : 4) / element_bytes; }
 
 }  // namespace ttfuse

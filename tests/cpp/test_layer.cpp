@@ -126,8 +126,8 @@ std::vector<Plan> varied_plans(std::mt19937& random, std::vector<Plan> plans, si
   std::erase_if(plans, [&](const Plan& plan) {
     const Tiling& t = plan.tiling;
     return !kinds
-                .insert({static_cast<int>(plan.tactic), static_cast<int>(plan.factors.first), t.tokens, t.j, t.k, t.n,
-                         t.split > 1})
+                .insert({static_cast<int>(plan.tactic), static_cast<int>(plan.factors.first), t.tokens, t.j,
+                         t.k + t.intermediates, t.n, t.split > 1})
                 .second ||
            ++counts[plan.tactic] > most;
   });

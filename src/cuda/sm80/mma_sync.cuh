@@ -7,16 +7,15 @@
 namespace ttfuse::cuda {
 
 /// Each warp of the group takes 16 of its 64 rows, which leaves the sums where wgmma would.
-template <class T, int kTokens, int kJ, int kN, bool kIsLeftFirst>
+template <class T, int kTokens, int kJ, int kN, int kIntermediates, bool kIsLeftFirst>
 class MmaSync {
   using X = XTile<T, kTokens, kJ, kIsLeftFirst>;
 
  public:
   using Element = T;
-  static constexpr Tile kTile{kTokens, kJ, kN};
+  static constexpr Tile kTile{kTokens, kJ, kN, kIntermediates};
   static constexpr bool kLeftFirst = kIsLeftFirst;
   static constexpr int kMaxGroups = max_warpgroups(kTile, false);
-  static constexpr int kFeederThreads = 32;
   static constexpr int kCopyArrivals = 32;
 
   __device__ static void give_registers() {}

@@ -10,7 +10,7 @@
 
 namespace ttfuse::cuda {
 
-template <class T, int kTokens, int kJ, int kN, bool kIsLeftFirst>
+template <class T, int kTokens, int kJ, int kN, int kIntermediates, bool kIsLeftFirst>
 class Wgmma {
   using Major = cute::SM90::GMMA::Major;
   using Value = std::conditional_t<std::is_same_v<T, __half>, cute::half_t, cute::bfloat16_t>;
@@ -23,11 +23,9 @@ class Wgmma {
 
  public:
   using Element = T;
-  static constexpr Tile kTile{kTokens, kJ, kN};
+  static constexpr Tile kTile{kTokens, kJ, kN, kIntermediates};
   static constexpr bool kLeftFirst = kIsLeftFirst;
   static constexpr int kMaxGroups = max_warpgroups(kTile, true);
-  /// Only one warp feeds, but registers are handed over by whole warpgroups.
-  static constexpr int kFeederThreads = kWarpgroupThreads;
   static constexpr int kCopyArrivals = 1;
 
   __device__ static void give_registers() { asm volatile("setmaxnreg.dec.sync.aligned.u32 24;"); }
@@ -74,15 +72,14 @@ class Wgmma {
     const uint32_t steps = padded_k_ / 16;
     if (steps == 4) return batch(0, cute::_4{});
     if (steps == 2) return batch(0, cute::_2{});
+    // Every path ends in a commit, or ptxas could not tell which products a wait covers.
     uint32_t done = 0;
 #pragma unroll 1
-    for (; done + 4 <= steps; done += 4) batch(done, cute::_4{});
-    if (steps % 4 == 1)
-      batch(done, cute::_1{});
-    else if (steps % 4 == 2)
-      batch(done, cute::_2{});
-    else if (steps % 4 == 3)
-      batch(done, cute::_3{});
+    for (; done + 4 < steps; done += 4) batch(done, cute::_4{});
+    if (steps % 4 == 0) return batch(done, cute::_4{});
+    if (steps % 4 == 1) return batch(done, cute::_1{});
+    if (steps % 4 == 2) return batch(done, cute::_2{});
+    batch(done, cute::_3{});
   }
 
   __device__ void second(float (&y)[kTokens][kN / 2], const float (&t)[kTokens * kJ / 2], uint32_t s,
