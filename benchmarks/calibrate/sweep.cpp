@@ -2,12 +2,12 @@
 // Usage: calibrate_sweep bf16|f32 MOST_PLANS_A_CASE LAYERS.csv...
 #include <cmath>
 #include <iostream>
-#include <map>
-#include <random>
 
 #include "cases.hpp"
 #include "cuda/backend.hpp"
 #include "cuda/timer.hpp"
+#include "plan/shortlist.hpp"
+#include "tt/random_values.hpp"
 #include "ttfuse/device.hpp"
 
 namespace ttfuse::calibrate {
@@ -15,35 +15,9 @@ namespace {
 
 constexpr int kMostCalls = 16;
 
-/// Normal values. A long run repeats a shorter one, of prime length.
-std::vector<std::byte> random_bytes(int64_t count, DType dtype, double scale) {
-  static std::mt19937 random(0);
-  std::vector<double> values(std::min<int64_t>(count, 100'003));
-  for (double& value : values) value = std::normal_distribution<double>(0, scale)(random);
-  std::vector<std::byte> bytes(count * size_of(dtype));
-  convert(values.data(), DType::f64, bytes.data(), dtype, std::ssize(values));
-  const size_t period = values.size() * size_of(dtype);
-  for (size_t at = period; at < bytes.size(); at += period)
-    std::copy_n(bytes.data(), std::min(period, bytes.size() - at), &bytes[at]);
-  return bytes;
-}
-
-/// The fastest few of each tile by the model, so that a tile which the model misjudges is still timed.
 std::vector<Plan> likely_plans(const CostModel& model, const Case& c, DType dtype, size_t most) {
-  std::vector<Plan> plans = packed_plans(model, c, dtype);
-  std::ranges::sort(plans, {}, &Plan::predicted_us);
-  const double best_us = plans.front().predicted_us;
-  std::erase_if(plans, [&](const Plan& plan) { return plan.predicted_us > 2.2 * best_us; });
-  std::map<std::array<int, 5>, int> seen;
-  std::multimap<double, Plan> ranked;
-  for (const Plan& plan : plans) {
-    const int earlier = seen[{static_cast<int>(plan.tactic), plan.tiling.tokens, plan.tiling.j, plan.tiling.n,
-                              plan.tiling.k + plan.tiling.intermediates}]++;
-    ranked.emplace(plan.predicted_us * (1 + 0.05 * earlier), plan);
-  }
-  plans.clear();
-  for (const auto& [score, plan] : ranked) plans.push_back(plan);
-  plans.resize(std::min(plans.size(), best_us > 60 ? most / 4 : most), plans.front());
+  std::vector<Plan> plans = shortlist(packed_plans(model, c, dtype), most);
+  if (plans.front().predicted_us > 60) plans.resize(std::min(plans.size(), most / 4));
   return plans;
 }
 
@@ -62,12 +36,12 @@ class Bench {
     Weights host{.cores = {}, .dtype = dtype};
     for (const CoreShape& core : c.shape.cores()) {
       const auto& bytes =
-          values.emplace_back(random_bytes(core.elements(), dtype, 1 / std::sqrt(core.rank_left * core.in_mode)));
+          values.emplace_back(random_values(core.elements(), dtype, neutral_deviation(core), values.size()));
       host.cores.push_back(CoreView::contiguous(bytes.data(), core));
       buffers_.emplace_back(kGpu, bytes.size()).upload(bytes.data());
       cores_.push_back(CoreView::contiguous(buffers_.back().data(), core));
     }
-    const auto x = random_bytes(c.tokens * c.shape.in_features(), dtype, 1);
+    const auto x = random_values(c.tokens * c.shape.in_features(), dtype, 1, kMaxCores);
     for (int i = 0; i < kRotation; ++i) backend_.copy(x_.data() + i * x_bytes_, x.data(), x_bytes_);
     std::vector<double> last_row(c.shape.in_features());
     convert(&x[x_bytes_ - x_bytes_ / c.tokens], dtype, last_row.data(), DType::f64, std::ssize(last_row));
