@@ -9,7 +9,7 @@
 namespace ttfuse {
 
 /// The tuning cache holds these numbers: a change to their meaning needs a new version of that file.
-using Choice = std::array<int64_t, 15>;
+using Choice = std::array<int64_t, 16>;
 
 /// Leaves out what follows from the tokens, which on the CPU is the whole tiling.
 inline Choice choice_of(const Plan& plan, Device device) {
@@ -30,7 +30,8 @@ inline Choice choice_of(const Plan& plan, Device device) {
           t.k,
           t.warps,
           t.split,
-          t.x_buffers};
+          t.x_buffers,
+          t.intermediates};
 }
 
 }  // namespace ttfuse

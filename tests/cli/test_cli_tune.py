@@ -38,7 +38,7 @@ def test_the_cache_overrules_the_model_unless_it_is_stale_or_off(cache, monkeypa
     assert "saved in" in output_of("tune", *ON_CPU)
 
     def store(tactic, cut):
-        choice = [tactic, cut, ["left", "right"].index(chain["first"]), *[0] * 12]
+        choice = [tactic, cut, ["left", "right"].index(chain["first"]), *[0] * 13]
         cache.write_text(re.sub("\t.*", "\t" + ",".join(map(str, choice)), cache.read_text()))
 
     store(77, -5)
