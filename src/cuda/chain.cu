@@ -112,7 +112,7 @@ class ChainBlock {
 #pragma unroll 1
       for (int term = 0; term < round.terms; term += 2) {
         unit.load_factors(factors, term / 2, j, k, Unit::kK);
-        unit.accumulate(y, round.terms - term);
+        unit.accumulate(y, term + 1 < round.terms);
       }
     }
   }

@@ -13,8 +13,9 @@ struct Inbox {
 #if __CUDA_ARCH__ >= 900
   /// Every thread of the block calls this, and wait_until_open before it sends. One is the leader of each inbox.
   __device__ void open(bool is_leader, uint32_t expected_bytes) const {
+    if (is_leader) barrier.init(1);
+    __syncwarp();
     if (is_leader) {
-      barrier.init(1);
       barrier.expect(expected_bytes);
       ptx::fence_mbarrier_init(ptx::sem_release, ptx::scope_cluster);
     }

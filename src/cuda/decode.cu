@@ -49,9 +49,7 @@ class DecodeBlock {
     int j = threadIdx.y * kJ;
     int k = threadIdx.x / 32 * Unit::kK;
     Unit unit;
-    const int asked_rank = p_.ranks.read(token_);
-    if (Ranks::kOnDevice) unit.template load_x<T, kAligned>(p_.input, token_, j, k);
-    const ActiveRank rank = p_.ranks.resolve(p_.factors, p_.terms, asked_rank);
+    const ActiveRank rank = p_.ranks.resolve(p_.factors, p_.terms, p_.ranks.read(token_));
     const uint32_t own = lane_index() * 16;
     const PatchFactors factors{rank.factors,
                                rank.factors,
@@ -61,9 +59,12 @@ class DecodeBlock {
                                p_.pair_bytes,
                                p_.second_row_bytes,
                                p_.padded_n - static_cast<int>(blockIdx.y) * kN};
-    // A warp past the last pair, as a low rank leaves them, reads the first pair and adds nothing.
-    unit.load_factors(factors, 2 * pair < rank.terms ? pair : 0, j, k, p_.input.k - k);
-    if (!Ranks::kOnDevice) unit.template load_x<T, kAligned>(p_.input, token_, j, k);
+    // A tiny layer or a low rank on the device leaves warps with no pair. They only add zeros.
+    const bool has_unit = 2 * pair < rank.terms;
+    if (has_unit) {
+      unit.load_factors(factors, pair, j, k, p_.input.k - k);
+      unit.template load_x<T, kAligned>(p_.input, token_, j, k);
+    }
 
     // All this is hidden behind those loads.
     if (p_.has_later_units) prefetch_pack(rank);
@@ -84,9 +85,9 @@ class DecodeBlock {
     }
 
     typename Unit::Sums y = {};
-    unit.accumulate(y, rank.terms - 2 * pair);
+    if (has_unit) unit.accumulate(y, 2 * pair + 1 < rank.terms);
 #pragma unroll 1
-    while (p_.has_later_units) {
+    while (has_unit && p_.has_later_units) {
       pair += p_.term_warps << p_.split_log2;
       if (2 * pair >= rank.terms) {
         pair = first_pair;
@@ -95,11 +96,11 @@ class DecodeBlock {
           k = threadIdx.x / 32 * Unit::kK;
           j += p_.j_warps * kJ;
         }
-        if (j >= p_.input.j || 2 * pair >= rank.terms) break;
+        if (j >= p_.input.j) break;
         unit.template load_x<T, kAligned>(p_.input, token_, j, k);
       }
       unit.load_factors(factors, pair, j, k, p_.input.k - k);
-      unit.accumulate(y, rank.terms - 2 * pair);
+      unit.accumulate(y, 2 * pair + 1 < rank.terms);
     }
 
     Unit::stage(own_staged, y);

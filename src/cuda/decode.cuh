@@ -61,8 +61,7 @@ class DecodeUnit {
     }
   }
 
-  /// `terms_left` counts from the pair's first term to the end of the rank.
-  __device__ void accumulate(Sums& y, int terms_left) const {
+  __device__ void accumulate(Sums& y, bool has_partner) const {
     float t[kTokens][kJ / 8][4] = {};
 #pragma unroll
     for (int i = 0; i < 2 * kSteps; ++i) {
@@ -72,8 +71,8 @@ class DecodeUnit {
         warp_mma<Math>(t[column / (kJ / 8)][column % (kJ / 8)], f_[i], i % 2 == 0 ? x.x : x.z, i % 2 == 0 ? x.y : x.w);
       }
     }
-    if (terms_left > 0) add_second<0>(y, t);
-    if (terms_left > 1) add_second<1>(y, t);
+    add_second<0>(y, t);
+    if (has_partner) add_second<1>(y, t);
   }
 
   /// Writes a warp's sums as floats in y's own order: tokens, then n, then the 8 rows. `staged` is this lane's first

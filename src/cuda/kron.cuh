@@ -42,7 +42,7 @@ class KronBlock {
         part_(blockIdx.x & ((1 << split_log2_) - 1)),
         term_begin_(part_ * p_.terms >> split_log2_),
         most_terms_(uniform(((part_ + 1) * p_.terms >> split_log2_) - term_begin_)),
-        streams_(Ranks::kOnDevice || most_terms_ > p_.stages) {}
+        streams_(Ranks::kOnDevice ? 1 : uniform(most_terms_ > p_.stages)) {}
 
   __device__ void run() const {
     if (group_ == p_.groups) {
@@ -126,7 +126,7 @@ class KronBlock {
                          {cursor.stage() + p_.second_in_stage,
                           source + (p_.second_in_term + n_begin * second_row_bytes), second_bytes});
         }
-        cursor.advance(true);
+        cursor.advance(1);
         if (++index == p_.stages) {
           index = 0;
           is_first_lap = false;
@@ -151,7 +151,8 @@ class KronBlock {
     store().prefetch_bias();
     const Inbox inbox{{shared_base() + 8 * group_}};
     if (split_log2_ > 0) {
-      inbox.open(thread() == 0, sizeof(Sums) * kWarpgroupThreads);
+      constexpr uint32_t kPatchBytes = sizeof(Sums) * kWarpgroupThreads;
+      inbox.open(thread() == 0, kPatchBytes - (kPatchBytes >> split_log2_));
       Inbox::wait_until_open();
     }
     meet_feeder<true>();
@@ -185,16 +186,12 @@ class KronBlock {
     }
   }
 
-  __device__ uint32_t acquire(RingCursor& cursor) const {
-    const uint32_t stage = cursor.stage();
-    RingCursor::filled(stage).wait(cursor.parity());
-    cursor.advance(streams_);
-    return stage;
-  }
+  __device__ uint32_t acquire(RingCursor& cursor) const { return cursor.acquire(streams_); }
 
   __device__ void release(uint32_t stage) const {
+    if (!streams_) return;
     __syncwarp();
-    if (streams_ && lane_index() == 0) RingCursor::emptied(stage).arrive();
+    if (lane_index() == 0) RingCursor::emptied(stage).arrive();
   }
 
   /// One chunk of one term.
@@ -205,7 +202,8 @@ class KronBlock {
 
   __device__ void contract(RingCursor& cursor, int terms, uint32_t x, Sums& y) const {
     using Intermediate = float[kTokens * kJ / 2];
-    const Mma mma(p_.padded_k, p_.padded_j);
+    const Mma mma(uniform(p_.padded_k), p_.padded_j);
+    const int chunks = uniform(p_.chunks);
     Step step{acquire(cursor), 0};
     uint32_t spent_stage = 0;  // One that only products still in flight may need.
     bool has_sums = false;
@@ -219,7 +217,7 @@ class KronBlock {
     // Starts this step's second product and the next step's first. With one intermediate they must go in that order,
     // and the tensor cores have nothing from this group during the conversion.
     const auto advance = [&](Intermediate& t, Intermediate& next_t) {
-      const Step next = step.chunk + 1 == p_.chunks ? Step{acquire(cursor), 0} : Step{step.stage, step.chunk + 1};
+      const Step next = step.chunk + 1 == chunks ? Step{acquire(cursor), 0} : Step{step.stage, step.chunk + 1};
       if constexpr (Mma::kTile.depth == 1) {
         Mma::template wait<0>(t);
         second(t);
@@ -245,7 +243,7 @@ class KronBlock {
 
     Intermediate t[Mma::kTile.depth];
     first(t[0], step);
-    int steps = terms * p_.chunks;
+    int steps = terms * chunks;
 #pragma unroll 1
     for (; steps > Mma::kTile.depth; steps -= Mma::kTile.depth) {
       advance(t[0], t[Mma::kTile.depth - 1]);
@@ -262,7 +260,7 @@ class KronBlock {
 
   const KronParams<T, Ranks>& p_;
   const int group_, split_log2_, part_, term_begin_, most_terms_;
-  const bool streams_;
+  const uint32_t streams_;
 };
 
 template <class Mma, class Ranks>

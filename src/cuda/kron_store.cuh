@@ -61,28 +61,33 @@ class KronStore {
                                int split_log2, int part) const {
     using Piece = Vector<float, 4>;
     constexpr int kPieceBytes = 32 * sizeof(Piece);
-    const int owned = kTokens * kN / 2 >> split_log2;
-    const int warp = thread / 32;
+    constexpr int kWarpPieces = kTokens * kN / 8;
+    const int owned = 4 * kWarpPieces >> split_log2;
+    const int warp = uniform(thread / 32);
+    const int mask = (1 << split_log2) - 1;
     received += thread % 32 * sizeof(Piece);
 #pragma unroll
-    for (int i = 0; i < kTokens * kN / 8; ++i) {
+    for (int i = 0; i < kWarpPieces; ++i) {
       const float* sums = &y[0][0] + 4 * i;
-      const int piece = 4 * i + warp;
-      inbox.send(piece & ((1 << split_log2) - 1), received + (part * owned + (piece >> split_log2)) * kPieceBytes,
-                 Piece{{sums[0], sums[1], sums[2], sums[3]}});
+      const Piece values{{sums[0], sums[1], sums[2], sums[3]}};
+      const int piece = warp * kWarpPieces + i;
+      const uint32_t address = received + (part * owned + (piece >> split_log2)) * kPieceBytes;
+      // A piece is finished by the same thread of its block, so a block's own need no barrier.
+      if ((piece & mask) == part)
+        shared_at<Piece>(address) = values;
+      else
+        inbox.send(piece & mask, address, values);
     }
-    // This warp's pieces all have the same rows.
-    const unsigned first_piece = (warp << split_log2) + part;
-    const int m = m_begin + first_piece % 4 * 16 + thread % 32 / 4;
+    const int m = m_begin + warp * 16 + thread % 32 / 4;
     const auto for_each_owned = [&](auto use) {
-      uint32_t address = received + warp * kPieceBytes;
+      unsigned column = (part - warp * kWarpPieces) & mask;
+      uint32_t address = received + ((warp * kWarpPieces + column) >> split_log2) * kPieceBytes;
       inbox.barrier.wait(0);
 #pragma unroll 1
-      for (unsigned column = first_piece / 4; column < kTokens * kN / 8;
-           column += 1 << split_log2, address += 4 * kPieceBytes) {
+      for (; column < kWarpPieces; column += mask + 1, address += kPieceBytes) {
         use(token + (kTokens == 1 ? 0 : column / (kN / 8)),
             n_begin + (kTokens == 1 ? column : column % (kN / 8)) * 8 + thread % 4 * 2,
-            sum_power_of_two<Piece, 2>(address, owned * kPieceBytes, 1 << split_log2));
+            sum_power_of_two<Piece, 2>(address, owned * kPieceBytes, mask + 1));
       }
     };
     if (output.template is_bare<8>() && output.rows % 8 == 0) {

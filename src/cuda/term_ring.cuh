@@ -20,15 +20,25 @@ class RingCursor {
   __device__ uint32_t end() const { return end_; }
   __device__ uint32_t parity() const { return parity_; }
 
-  /// A resident ring is filled once, so its parity stays.
-  __device__ void advance(bool streams) {
+  /// A resident ring is filled once, so its parity stays: `lap_parity` is 0 for it, and otherwise 1.
+  __device__ void advance(uint32_t lap_parity) {
     stage_ += stage_bytes_;
     if (stage_ != end_) return;
     stage_ = begin_;
-    parity_ ^= streams;
+    parity_ ^= lap_parity;
+  }
+
+  /// Waits for the stage and moves on. The next stage is asked about at once, as the answer takes a while to come.
+  __device__ uint32_t acquire(uint32_t lap_parity) {
+    const uint32_t stage = stage_;
+    if (!is_filled_) filled(stage).wait(parity_);
+    advance(lap_parity);
+    is_filled_ = filled(stage_).is_done(parity_);
+    return stage;
   }
 
  private:
+  bool is_filled_ = false;
   uint32_t begin_, end_, stage_bytes_, stage_;
   uint32_t parity_ = 0;
 };

@@ -10,8 +10,10 @@ double step_cycles(const GpuCase& c, const PackLayout& pack, const Tiling& t) {
   const double width = t.tokens * t.j;
   const double k = static_cast<double>(pack.padded_k);
   if (!c.uses_wgmma()) {
-    const double scale = c.problem.dtype == DType::f32 ? c.fit.kron_float_scale : c.fit.kron_mma_sync_scale;
-    return scale * kKronRows * width * (k + t.n) / c.gpu.mma_sync_rate;
+    const double products = kKronRows * width * (k + t.n) / c.gpu.mma_sync_rate;
+    // Each of the four warps reads all of x and S, at 128 bytes a cycle.
+    const double reads = c.element_bytes() * (k * (16 + width) + t.j * t.n) / 32;
+    return c.fit.kron_mma_sync_scale * reads + products * (c.problem.dtype == DType::f32 ? c.fit.kron_float_scale : 1);
   }
   // A wgmma takes half a cycle a column, unless reading its operands from shared memory takes longer.
   const double first = std::max(width / 2, c.fit.kron_narrow_first * (16 + width / 4));
@@ -74,8 +76,8 @@ void offer(const GpuCase& c, const PackLayout& pack, Tiling t, const Visitor<Pla
   int64_t most_lanes = c.gpu.sms_in_clusters.at(t.split) / (patches * t.split);
   auto smem_limit = static_cast<int64_t>(c.gpu.smem_bytes);
   // Two small blocks on an SM hide each other's waits, as two warpgroups would.
-  if (t.split > 1 && one_pass_lanes > most_lanes && t.warps == 4 &&
-      max_warpgroups({t.tokens, t.j, t.n, t.intermediates}, c.uses_wgmma()) > 2) {
+  if (t.split > 1 && one_pass_lanes > most_lanes && t.warps == 4 && c.uses_wgmma() &&
+      max_warpgroups({t.tokens, t.j, t.n, t.intermediates}, true) > 2) {
     most_lanes = 2 * int64_t{c.gpu.sms_in_clusters.at(t.split)} / (patches * t.split);
     smem_limit = smem_limit / 2 - 1024;
   }

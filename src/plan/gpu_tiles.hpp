@@ -26,24 +26,24 @@ inline constexpr int kLeastDecodeWarps = 4;
 
 /// tokens x j is the width of the first wgmma. The narrow tiles are for too few tokens to fill the chip.
 inline constexpr std::array kWgmmaTiles{
-    Tile{2, 64, 64},     Tile{1, 64, 64},     Tile{1, 64, 112},   Tile{1, 64, 128},   Tile{1, 96, 64},
-    Tile{4, 32, 48},     Tile{4, 16, 16},     Tile{4, 16, 48},    Tile{1, 64, 32, 2}, Tile{1, 64, 64, 2},
-    Tile{1, 64, 112, 2}, Tile{1, 64, 128, 2}, Tile{1, 96, 64, 2}, Tile{2, 32, 48, 2}, Tile{2, 32, 64, 2},
-    Tile{1, 32, 64, 2},  Tile{4, 16, 16, 2},  Tile{2, 16, 48, 2},
+    Tile{1, 64, 64},     Tile{1, 64, 112},   Tile{1, 64, 128},   Tile{1, 96, 64},    Tile{4, 32, 48},
+    Tile{4, 16, 16},     Tile{4, 16, 48},    Tile{1, 64, 32, 2}, Tile{1, 64, 64, 2}, Tile{1, 64, 112, 2},
+    Tile{1, 64, 128, 2}, Tile{1, 96, 64, 2}, Tile{2, 32, 48, 2}, Tile{2, 32, 32, 2}, Tile{1, 32, 64, 2},
+    Tile{4, 16, 16, 2},  Tile{2, 16, 48, 2},
 };
 inline constexpr std::array kMmaSyncTiles{
     Tile{2, 32, 64}, Tile{1, 64, 64}, Tile{1, 64, 112}, Tile{1, 32, 128},
     Tile{2, 32, 48}, Tile{4, 16, 16}, Tile{2, 16, 48},
 };
 inline constexpr std::array kDecodeTiles{
-    Tile{1, 16, 16, 64},  Tile{1, 16, 16, 128}, Tile{1, 32, 16, 64},  Tile{1, 32, 16, 128}, Tile{1, 32, 32, 128},
-    Tile{2, 16, 16, 64},  Tile{2, 16, 16, 128}, Tile{2, 32, 16, 64},  Tile{2, 16, 32, 128}, Tile{2, 32, 32, 64},
-    Tile{2, 32, 32, 128}, Tile{4, 16, 16, 64},  Tile{4, 16, 16, 128}, Tile{1, 16, 64, 128}, Tile{1, 16, 16, 256},
+    Tile{1, 16, 16, 64},  Tile{1, 16, 16, 128}, Tile{1, 32, 16, 64},  Tile{1, 32, 16, 128},
+    Tile{1, 32, 32, 128}, Tile{2, 16, 16, 64},  Tile{2, 16, 16, 128}, Tile{2, 32, 16, 64},
+    Tile{2, 16, 32, 128}, Tile{2, 32, 32, 128}, Tile{4, 16, 16, 128}, Tile{1, 16, 64, 128},
 };
 /// Device-side ranks have kernels of their own, with the right half first. One rank a token needs a tile of one token.
 inline constexpr std::array kDeviceRankWgmmaTiles{
-    Tile{1, 64, 64}, Tile{1, 64, 112}, Tile{1, 64, 128}, Tile{1, 96, 64},
-    Tile{1, 32, 64}, Tile{1, 16, 32},  Tile{4, 16, 16},  Tile{2, 32, 48},
+    Tile{1, 64, 64},    Tile{1, 64, 112},   Tile{1, 64, 128},   Tile{1, 96, 64},
+    Tile{1, 64, 64, 2}, Tile{1, 32, 64, 2}, Tile{1, 16, 32, 2}, Tile{4, 16, 16, 2},
 };
 inline constexpr std::array kDeviceRankMmaSyncTiles{Tile{1, 64, 64}, Tile{1, 16, 32}};
 inline constexpr std::array kDeviceRankDecodeTiles{
@@ -55,7 +55,7 @@ inline constexpr int kChainWarps = 16;
 /// The warpgroups that multiply: as many as the register file holds beside the one that copies.
 constexpr int max_warpgroups(Tile tile, bool has_wgmma) {
   const int registers = tile.tokens * (tile.n / 2 + tile.j / 4 + tile.depth * tile.j / 2);
-  if (!has_wgmma) return 2;
+  if (!has_wgmma) return registers <= 80 ? 3 : 2;
   return registers <= 80 && tile.tokens < 4 ? 4 : registers <= 112 ? 3 : 2;
 }
 

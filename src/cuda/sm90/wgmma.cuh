@@ -70,8 +70,10 @@ class Wgmma {
       cute::warpgroup_commit_batch();
     };
     const uint32_t steps = padded_k_ / 16;
-    if (steps == 4) return batch(0, cute::_4{});
-    if (steps == 2) return batch(0, cute::_2{});
+    // Factors tend to be about square, so the depth that matches the tile's columns is tried first.
+    constexpr uint32_t kLikely = kJ == 32 ? 2 : 4;
+    if (steps == kLikely) [[likely]]
+      return batch(0, cute::Int<kLikely>{});
     // Every path ends in a commit, or ptxas could not tell which products a wait covers.
     uint32_t done = 0;
 #pragma unroll 1
