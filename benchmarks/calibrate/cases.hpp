@@ -8,6 +8,7 @@
 #include <iterator>
 #include <sstream>
 
+#include "plan/gpu_model.hpp"
 #include "plan/planner.hpp"
 
 namespace ttfuse::calibrate {
@@ -46,7 +47,9 @@ inline std::vector<Case> read_cases(const std::string& path) {
   return cases;
 }
 
-inline std::string case_label(const Case& c, DType dtype) { return fmt::format("{} {}", c.name, to_string(dtype)); }
+inline std::string case_label(const Case& c, DType dtype, const GpuTraits& gpu) {
+  return fmt::format("{} {}{}", c.name, to_string(dtype), gpu.has_wgmma ? "" : " mma.sync");
+}
 
 /// Every plan here has one.
 inline const PackLayout& pack_of(const Plan& plan) {

@@ -7,7 +7,6 @@
 #include <regex>
 
 #include "cases.hpp"
-#include "plan/gpu_model.hpp"
 
 namespace ttfuse::calibrate {
 namespace {
@@ -18,6 +17,7 @@ using Constants = std::array<double, sizeof(GpuCalibration) / sizeof(double)>;
 struct Sample {
   Case source;
   DType dtype;
+  GpuTraits gpu;
   /// For each pack, the time of every plan in the order that the model lists them, or 0 if it was not timed.
   std::vector<std::pair<PackLayout, std::vector<double>>> packs = {};
   double best_us = INFINITY;
@@ -30,13 +30,12 @@ std::vector<Sample> read_samples(const std::string& times_path, std::span<const 
   std::ifstream file(times_path);
   for (std::string line; std::getline(file, line);)
     times[{fields(line).at(0), fields(line).at(1)}] = std::stod(fields(line).at(3));
-  const GpuModel model({});
   std::vector<Sample> samples;
   const auto add = [&](Sample sample) {
-    for (const Plan& plan : packed_plans(model, sample.source, sample.dtype)) {
+    for (const Plan& plan : packed_plans(GpuModel(sample.gpu), sample.source, sample.dtype)) {
       if (sample.packs.empty() || sample.packs.back().first != pack_of(plan))
         sample.packs.emplace_back(pack_of(plan), std::vector<double>{});
-      const double us = times[{case_label(sample.source, sample.dtype), label(plan)}];
+      const double us = times[{case_label(sample.source, sample.dtype, sample.gpu), label(plan)}];
       sample.packs.back().second.push_back(us);
       if (us > 0) sample.best_us = std::min(sample.best_us, us);
     }
@@ -45,7 +44,9 @@ std::vector<Sample> read_samples(const std::string& times_path, std::span<const 
   };
   for (const std::string& path : layer_paths) {
     for (const Case& c : read_cases(path)) {
-      for (const DType dtype : {DType::bf16, DType::f32}) add({c, dtype});
+      add({c, DType::bf16, {}});
+      add({c, DType::f32, {}});
+      add({c, DType::bf16, {.has_wgmma = false, .sms_in_clusters = {0, GpuTraits{}.sm_count}}});
     }
   }
   return samples;
@@ -59,9 +60,9 @@ struct Score {
 };
 
 Score score(const Constants& constants, const std::vector<Sample>& samples) {
-  const GpuModel model({}, std::bit_cast<GpuCalibration>(constants));
   Score mean;
   for (const Sample& sample : samples) {
+    const GpuModel model(sample.gpu, std::bit_cast<GpuCalibration>(constants));
     double error = 0, weights = 0, soft_regret = 0, odds = 0;
     std::pair<double, double> choice{INFINITY, 0};
     for (const auto& [pack, times] : sample.packs) {
@@ -98,12 +99,12 @@ Constants fit(const Constants& start, const std::vector<Sample>& samples) {
   Constants steps;
   steps.fill(0.2);
   double best_loss = loss(best);
-  for (int round = 0; round < 40; ++round) {
+  for (int round = 0; round < 120; ++round) {
     for (size_t i = 0; i < best.size(); ++i) {
       Constants tried = best;
       tried[i] *= std::exp(steps[i]);
       const double tried_loss = loss(tried);
-      steps[i] *= tried_loss < best_loss ? 1.5 : -0.75;
+      steps[i] = round % 20 == 19 ? 0.2 : steps[i] * (tried_loss < best_loss ? 1.5 : -0.75);
       if (tried_loss < best_loss) std::tie(best, best_loss) = std::pair(tried, tried_loss);
     }
   }

@@ -71,8 +71,9 @@ class Bench {
     };
     const double us = timer_.us(case_.tokens > 600 ? kRotation : kMostCalls, call);
     backend_.copy(row.data(), last_row, row.size());
-    std::cout << fmt::format("{},{},{:.2f},{:.2f},{:.1e}\n", case_label(case_, dtype_), label(plan), plan.predicted_us,
-                             us, error_of(row));
+    std::cout << fmt::format("{},{},{:.2f},{:.2f},{:.1e}\n",
+                             case_label(case_, dtype_, dynamic_cast<const GpuModel&>(backend_.cost_model()).traits()),
+                             label(plan), plan.predicted_us, us, error_of(row));
   }
 
  private:

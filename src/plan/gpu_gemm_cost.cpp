@@ -16,7 +16,8 @@ double gemm_us(const GpuCase& c, int64_t inputs, int64_t outputs) {
       c.us(slowdown * tokens * weights / (is_float ? c.fit.gemm_float_rate : sixteen_bit_rate) / c.gpu.sm_count);
   const double bytes =
       (weights + tokens * static_cast<double>(inputs + outputs)) * static_cast<double>(c.element_bytes());
-  return c.fit.gemm_launch_us + overlapped(arithmetic, c.fit.gemm_memory_scale * bytes / c.gpu.memory_bytes_per_us);
+  return (is_float ? c.fit.gemm_float_launch_us : c.fit.gemm_launch_us) +
+         overlapped(arithmetic, c.fit.gemm_memory_scale * bytes / c.gpu.memory_bytes_per_us);
 }
 
 double lowrank_us(const GpuCase& c, const Tiling& t) {
@@ -67,7 +68,8 @@ Plan rebuild_plan(const GpuCase& c) {
   const int64_t outputs = f.m * f.n;
   const int64_t steps =
       ceil_div(f.m * f.k, kPanel) * ceil_div(f.n * f.j, kPanel) * (1 + ceil_div(f.terms * c.element_bytes(), 64));
-  const double products = c.us(c.fit.form_panel * static_cast<double>(steps) / c.gpu.sm_count);
+  const double products = c.us(c.fit.form_panel * (c.problem.dtype == DType::f32 ? c.fit.form_float_scale : 1) *
+                               static_cast<double>(steps) / c.gpu.sm_count);
   const double stores = c.fit.form_memory_scale * c.misalignment(f.j) *
                         static_cast<double>(inputs * outputs * c.element_bytes()) / c.gpu.memory_bytes_per_us;
   const double us = c.fit.form_launch_us + overlapped(products, stores) + gemm_us(c, inputs, outputs);

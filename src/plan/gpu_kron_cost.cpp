@@ -13,7 +13,8 @@ double step_cycles(const GpuCase& c, const PackLayout& pack, const Tiling& t) {
     const double products = kKronRows * width * (k + t.n) / c.gpu.mma_sync_rate;
     // Each of the four warps reads all of x and S, at 128 bytes a cycle.
     const double reads = c.element_bytes() * (k * (16 + width) + t.j * t.n) / 32;
-    return c.fit.kron_mma_sync_scale * reads + products * (c.problem.dtype == DType::f32 ? c.fit.kron_float_scale : 1);
+    if (c.problem.dtype == DType::f32) return c.fit.kron_float_reads * reads + c.fit.kron_float_scale * products;
+    return c.fit.kron_mma_sync_reads * reads + c.fit.kron_mma_sync_scale * products;
   }
   // A wgmma takes half a cycle a column, unless reading its operands from shared memory takes longer.
   const double first = std::max(width / 2, c.fit.kron_narrow_first * (16 + width / 4));
@@ -42,10 +43,11 @@ double predicted_us(const GpuCase& c, const PackLayout& pack, const Tiling& t, c
       x_bytes * fit.kron_load * c.x_misalignment();
   const auto pass = [&](double groups, bool is_first) {
     const double unhidden = !is_first && t.x_buffers == 1 ? fit.kron_single_buffer : 0;
-    const double alone = steps * overlapped(step + (t.intermediates == 1 ? fit.kron_step_gap : fit.kron_overlapped_gap),
-                                            fit.kron_least_step) +
-                         edges + unhidden + ring;
-    const double together = groups * (steps * step + (edges + unhidden) * fit.kron_exposed);
+    const double gap = t.intermediates == 1 ? fit.kron_step_gap : fit.kron_overlapped_gap;
+    const double alone = steps * overlapped(step + gap, fit.kron_least_step) + edges + unhidden + ring;
+    // The groups drift into step, so some of one group's waiting is never filled by the others.
+    const double together =
+        groups * (steps * step + edges * fit.kron_exposed) + fit.kron_lockstep * (alone - steps * step);
     const double loaded = groups * x_bytes + (streams || is_first ? static_cast<double>(terms * smem.stage_bytes) : 0);
     return overlapped(std::max(alone, together), loaded / l2_rate);
   };
