@@ -67,6 +67,7 @@ class Bench {
                     .tokens = case_.tokens,
                     .x_stride = case_.shape.in_features(),
                     .workspace = workspace_.data(),
+                    .workspace_bytes = plan.workspace_bytes,
                     .stream = stream});
     };
     const double us = timer_.us(case_.tokens > 600 ? kRotation : kMostCalls, call);

@@ -59,15 +59,16 @@ class DecodeBlock {
                                p_.pair_bytes,
                                p_.second_row_bytes,
                                p_.padded_n - static_cast<int>(blockIdx.y) * kN};
-    // A tiny layer or a low rank on the device leaves warps with no pair. They only add zeros.
+    // A tiny layer or a low rank on the device leaves warps with no pair. They only add zeros, and where they
+    // are rare they load as the others do, which spares all a branch.
     const bool has_unit = 2 * pair < rank.terms;
-    if (has_unit) {
-      unit.load_factors(factors, pair, j, k, p_.input.k - k);
+    if (has_unit || !Ranks::kOnDevice) {
+      unit.load_factors(factors, has_unit ? pair : 0, j, k, p_.input.k - k);
       unit.template load_x<T, kAligned>(p_.input, token_, j, k);
     }
 
-    // All this is hidden behind those loads.
-    if (p_.has_later_units) prefetch_pack(rank);
+    // All this is hidden behind those loads. A warp with several units would wait for device memory on each.
+    if (p_.has_later_units) prefetch_together(rank.factors, (rank.terms + 1U) / 2 * p_.pair_bytes, thread_ / 32);
     const uint32_t memory = computed_now(shared_base());
     const uint32_t own_staged =
         computed_now(memory + kDecodeBarrierBytes + thread_ / 32 * kPatchBytes + lane_index() * sizeof(float2));
@@ -128,13 +129,6 @@ class DecodeBlock {
     }
   }
 
-  /// A warp with several units would wait for device memory on each, so the grid asks L2 for the whole pack at once.
-  __device__ void prefetch_pack(const ActiveRank& rank) const {
-    const uint32_t block = (blockIdx.z * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x;
-    const uint32_t at = (block * p_.warps * 32 + thread_) * 64;  // If this wraps, a line is asked for twice.
-    if (at < (rank.terms + 1U) / 2 * p_.pair_bytes) prefetch(rank.factors + at);
-  }
-
   const Params& p_;
   const uint32_t part_, m_patch_, token_, thread_;
 };
@@ -190,17 +184,10 @@ void launch_with(const Job& job, const Ranks& ranks) {
 template <>
 void launch_decode<DType::TTFUSE_DTYPE>(const Job& job) {
   using T = Element<DType::TTFUSE_DTYPE>;
-  const int64_t most_tokens = int64_t{kMaxGridSide} * job.plan.tiling.tokens;
-  for (int64_t begin = 0; begin < job.call.tokens; begin += most_tokens) {
-    const Call rows =
-        rows_of(job.call, begin, std::min(most_tokens, job.call.tokens - begin), sizeof(T), job.out_features());
-    const Job part{job.plan, job.operands, job.pack, rows};
-    if (job.plan.rank_source == RankSource::host) {
-      launch_with<T, kDecodeTiles>(part, HostRank(part));
-    } else {
-      launch_with<T, kDeviceRankDecodeTiles>(part, DeviceRanks(part));
-    }
-  }
+  for_each_grid(job, [](const Job& part) {
+    if (part.plan.rank_source == RankSource::host) return launch_with<T, kDecodeTiles>(part, HostRank(part));
+    launch_with<T, kDeviceRankDecodeTiles>(part, DeviceRanks(part));
+  });
 }
 
 }  // namespace ttfuse::cuda

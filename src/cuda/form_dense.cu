@@ -38,8 +38,7 @@ struct FormParams {
 
 /// Stores runs of kRun values, which divides the right half's columns.
 template <class T, int kRun>
-__global__ __launch_bounds__(kWarps * 32,
-                             sizeof(T) == 2 ? 3 : 2) void form_dense_kernel(const __grid_constant__ FormParams<T> p) {
+__global__ __launch_bounds__(kWarps * 32) void form_dense_kernel(const __grid_constant__ FormParams<T> p) {
   using Product = Panel<T, 2>;
   int left_begin, right_begin;
   p.right_panels(left_begin, right_begin, blockIdx.x * kWarps + warp_index());

@@ -12,11 +12,12 @@ namespace ttfuse::cuda {
 
 template <class T, class Ranks>
 struct KronParams {
+  const char* factors;
+  uint32_t used_bytes;
   Input input;
   int padded_k, padded_j;
   int groups, lanes;
   uint32_t first_group, group_bytes, x_bytes, stage_bytes;
-  const char* factors;
   uint32_t term_bytes, second_in_term, second_in_stage;
   int padded_m, padded_n;
   int terms, split_log2, stages, chunks;
@@ -200,15 +201,27 @@ class KronBlock {
     int chunk;
   };
 
+  /// A lone warpgroup on a small tile is bound by the instructions that it issues, so the usual depths have loops of
+  /// their own, which need no branch on the shape.
   __device__ void contract(RingCursor& cursor, int terms, uint32_t x, Sums& y) const {
+    if constexpr (Mma::kTile.depth == 2) {
+      if (p_.chunks == 1 && p_.padded_k == 64) return contract_with<4>(cursor, terms, x, y);
+      if (kJ <= 32 && p_.chunks == 1 && p_.padded_k == 32) return contract_with<2>(cursor, terms, x, y);
+    }
+    contract_with<0>(cursor, terms, x, y);
+  }
+
+  /// kSteps is the depth over 16, for one chunk. 0 takes any shape.
+  template <int kSteps>
+  __device__ void contract_with(RingCursor& cursor, int terms, uint32_t x, Sums& y) const {
     using Intermediate = float[kTokens * kJ / 2];
-    const Mma mma(uniform(p_.padded_k), p_.padded_j);
-    const int chunks = uniform(p_.chunks);
+    const Mma mma(kSteps > 0 ? 16 * kSteps : uniform(p_.padded_k), kSteps > 0 ? kJ : p_.padded_j);
+    const int chunks = kSteps > 0 ? 1 : uniform(p_.chunks);
     Step step{acquire(cursor), 0};
     uint32_t spent_stage = 0;  // One that only products still in flight may need.
     bool has_sums = false;
     const auto first = [&](Intermediate& t, Step of) {
-      mma.first(t, RingCursor::first_factor(of.stage), x + of.chunk * p_.x_chunk_bytes);
+      mma.template first<kSteps>(t, RingCursor::first_factor(of.stage), x + of.chunk * p_.x_chunk_bytes);
     };
     const auto second = [&](const Intermediate& t) {
       mma.second(y, t, step.stage + p_.second_in_stage + step.chunk * kJ * kBrickRows * sizeof(T), has_sums);
@@ -217,7 +230,8 @@ class KronBlock {
     // Starts this step's second product and the next step's first. With one intermediate they must go in that order,
     // and the tensor cores have nothing from this group during the conversion.
     const auto advance = [&](Intermediate& t, Intermediate& next_t) {
-      const Step next = step.chunk + 1 == chunks ? Step{acquire(cursor), 0} : Step{step.stage, step.chunk + 1};
+      const Step next =
+          kSteps > 0 || step.chunk + 1 == chunks ? Step{acquire(cursor), 0} : Step{step.stage, step.chunk + 1};
       if constexpr (Mma::kTile.depth == 1) {
         Mma::template wait<0>(t);
         second(t);
@@ -266,6 +280,7 @@ class KronBlock {
 template <class Mma, class Ranks>
 __global__ __launch_bounds__((Mma::kMaxGroups + 1) * kWarpgroupThreads, 1) void kron_kernel(
     const __grid_constant__ KronParams<typename Mma::Element, Ranks> params) {
+  if (!Ranks::kOnDevice) prefetch_together(params.factors, params.used_bytes, threadIdx.x / 32);
   KronBlock<Mma, Ranks>(params).run();
 }
 
@@ -276,7 +291,9 @@ void launch_kron_with(const Job& job, const Ranks& ranks) {
   const auto [first, second, elements] = placement_of(job.layout());
   const KronSmem smem(job.layout(), sizeof(T), tiling);
   const auto bytes = [](int64_t count) { return static_cast<uint32_t>(count); };
-  const KronParams<T, Ranks> params{.input = Input(job),
+  const KronParams<T, Ranks> params{.factors = reinterpret_cast<const char*>(job.factors()),
+                                    .used_bytes = bytes(f.terms * second.term_stride * sizeof(T)),
+                                    .input = Input(job),
                                     .padded_k = first.padded_columns,
                                     .padded_j = second.padded_columns,
                                     .groups = tiling.warps / 4,
@@ -285,7 +302,6 @@ void launch_kron_with(const Job& job, const Ranks& ranks) {
                                     .group_bytes = bytes(smem.group_bytes),
                                     .x_bytes = bytes(smem.x_bytes),
                                     .stage_bytes = bytes(smem.stage_bytes),
-                                    .factors = reinterpret_cast<const char*>(job.factors()),
                                     .term_bytes = bytes(second.term_stride * sizeof(T)),
                                     .second_in_term = bytes(second.base * sizeof(T)),
                                     .second_in_stage = bytes(smem.second_in_stage),

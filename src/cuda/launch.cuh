@@ -41,6 +41,17 @@ int common_alignment(Values... values) {
   return 1 << std::countr_zero((uint64_t(values) | ... | 16));
 }
 
+/// For a kernel whose tiles of tokens lie along the grid's y or z: calls `visit` with as many tokens as that can hold.
+template <class Visit>
+void for_each_grid(const Job& job, Visit visit) {
+  const int64_t most_tokens = int64_t{kMaxGridSide} * job.plan.tiling.tokens;
+  for (int64_t begin = 0; begin < job.call.tokens; begin += most_tokens) {
+    const Call rows = rows_of(job.call, begin, std::min(most_tokens, job.call.tokens - begin),
+                              size_of(job.operands.dtype), job.out_features());
+    visit(Job{job.plan, job.operands, job.pack, rows});
+  }
+}
+
 struct Grid {
   dim3 blocks, threads;
   size_t smem_bytes = 0;

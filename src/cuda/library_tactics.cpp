@@ -21,15 +21,20 @@ void run_library_tactic(const LibraryGemm& library, const Job& job) {
             .scales = job.scales(),
             .bias = job.operands.bias,
             .addend = call.residual};
+  const bool rebuilds = job.plan.tactic == Tactic::rebuild;
+  const int64_t terms = job.plan.factors.terms;
+  const GemmWorkspace layout(rebuilds        ? last.columns
+                             : job.plan.pack ? last.rows
+                                             : 0,
+                             rebuilds ? last.depth : terms, dtype);
+  auto* matrix = static_cast<std::byte*>(call.workspace);
   std::span<std::byte> spare;
+  if (call.workspace_bytes > 0) {
+    matrix += -reinterpret_cast<uintptr_t>(matrix) % GemmWorkspace::kAlignment;
+    spare = {matrix + layout.library, GemmWorkspace::kLibraryBytes};
+  }
 
   if (job.plan.pack) {
-    const bool rebuilds = job.plan.tactic == Tactic::rebuild;
-    const int64_t terms = job.plan.factors.terms;
-    const GemmWorkspace layout(rebuilds ? last.columns : last.rows, rebuilds ? last.depth : terms, dtype);
-    auto* matrix = static_cast<std::byte*>(call.workspace) +
-                   -reinterpret_cast<uintptr_t>(call.workspace) % GemmWorkspace::kAlignment;
-    spare = {matrix + layout.library, GemmWorkspace::kLibraryBytes};
     if (rebuilds) {
       launch_form_dense(job, matrix, layout.pitch);
       last.b = matrix;

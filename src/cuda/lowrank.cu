@@ -1,5 +1,7 @@
 // The lowrank kernel: hidden = x F^T in shared memory, then y = hidden S^T. The warps share out the input's columns in
-// the first product and the output's in the second.
+// the first product and the output's in the second. A cluster's blocks, which have different outputs, share out the
+// input's columns too.
+#include "cuda/cluster.cuh"
 #include "cuda/epilogue.cuh"
 #include "cuda/input.cuh"
 #include "cuda/panel.cuh"
@@ -15,8 +17,8 @@ struct LowrankParams {
   uint32_t padded_k;
   int terms;
   Input input;
-  int warps, patch_n;
-  uint32_t hidden, hidden_pitch;
+  int warps, split, patch_n;
+  uint32_t hidden, hidden_pitch, inbox;
   Output<T> output;
   Ranks ranks;
 };
@@ -35,17 +37,20 @@ class LowrankPass {
   using Params = LowrankParams<T, Ranks>;
   static constexpr int kTokens = kBlockTokens;
 
+  __device__ static uint32_t first_token() { return blockIdx.y * kTokens; }
+
   /// Bit i of `rows` says whether the block's token i has this rank.
   __device__ LowrankPass(const Params& params, int rank, uint32_t rows)
       : p_(params),
         rank_(p_.ranks.resolve(p_.factors, p_.terms, rank)),
         rows_(rows),
         padded_terms_(round_up<uint32_t>(rank_.packed_terms, kFragmentTerms)),
-        token_(blockIdx.x * kTokens),
-        n_begin_(blockIdx.y * p_.patch_n + threadIdx.x / 32 * kPanel),
-        n_end_(min((blockIdx.y + 1) * p_.patch_n, p_.output.features)) {}
+        token_(first_token()),
+        n_begin_(blockIdx.x * p_.patch_n + threadIdx.x / 32 * kPanel),
+        n_end_(min((blockIdx.x + 1) * p_.patch_n, p_.output.features)) {}
 
   __device__ void run() const {
+    prefetch_together(rank_.factors, padded_terms_ * (p_.padded_k + p_.output.features) * sizeof(T), threadIdx.x / 32);
     Step next;
     float scale;
     int term = 0;
@@ -53,7 +58,7 @@ class LowrankPass {
     do {
       Partial partial = {};
       project(partial, term, [&] {
-        prefetch_pack();
+        if (is_split()) inbox().open(threadIdx.x == 0, p_.split * ceil_div(rank_.terms, kPanel) * kPartialBytes);
         p_.output.prefetch_bias(0, n_begin_ + lane_index());
         scale = rank_.load_scale<T>();
       });
@@ -61,6 +66,7 @@ class LowrankPass {
       reduce(partial, term);
       term += kPanel;
     } while (term < rank_.terms);
+    if (is_split()) gather();
     if (p_.output.template is_bare<8>())
       expand<true>(next, scale);
     else
@@ -71,17 +77,17 @@ class LowrankPass {
   /// The steps that a warp loads before it uses any, as the first product is all latency.
   static constexpr int kBatch = kAligned ? lowrank_batch(kTokens, sizeof(T)) : 1;
 
+  static constexpr int kPartialBytes = 32 * sizeof(Partial);
+  using Pair = Vector<float, 2>;
+
+  __device__ bool is_split() const { return !Ranks::kOnDevice && p_.split > 1; }
+  __device__ int part() const { return is_split() ? blockIdx.x & (p_.split - 1) : 0; }
+  __device__ static Inbox inbox() { return {{shared_base()}}; }
+
   __device__ const T* first() const { return reinterpret_cast<const T*>(rank_.factors); }
 
   __device__ uint32_t hidden_at(int row, int term) const {
     return shared_base() + p_.hidden + row * p_.hidden_pitch + term * sizeof(T);
-  }
-
-  /// The grid asks L2 for the whole pack, so that only a warp's first batch waits for device memory.
-  __device__ void prefetch_pack() const {
-    const uint32_t at =
-        ((blockIdx.y * gridDim.x + blockIdx.x) * p_.warps * 32 + threadIdx.x) * uint32_t{64 / sizeof(T)};
-    if (at < uint64_t{padded_terms_} * (p_.padded_k + p_.output.features)) prefetch(first() + at);
   }
 
   /// Past x's last column a lane reads the nearest ones instead, which meet zeros of F.
@@ -107,11 +113,12 @@ class LowrankPass {
                                         min(token_ + Product::a_row(i), p_.input.tokens - 1) * p_.input.token_bytes);
     }
     const bool has_second_tile = term + kFragmentTerms < rank_.terms;
-    const int warp = warp_index();
+    const int warp = warp_index() * p_.split + part();
+    const int warps = p_.warps * p_.split;
 #pragma unroll 1
-    for (int begin = 0; begin < p_.input.k; begin += p_.warps * kBatch * Product::kDepth) {
+    for (int begin = 0; begin < p_.input.k; begin += warps * kBatch * Product::kDepth) {
       uint4 f[kBatch][kTermTiles][2] = {}, tokens[kBatch][kTokenTiles] = {};
-      const auto column_of = [&](int step) { return begin + (step * p_.warps + warp) * Product::kDepth; };
+      const auto column_of = [&](int step) { return begin + (step * warps + warp) * Product::kDepth; };
 #pragma unroll
       for (int s = 0; s < kBatch; ++s) {
         if (column_of(s) >= p_.input.k) break;
@@ -142,23 +149,47 @@ class LowrankPass {
     }
   }
 
-  /// Adds up the warps' parts, into hidden.
+  /// Rounds pair `index` of the partial sums of all the panels into hidden.
+  __device__ void store_hidden(unsigned index, Pair pair) const {
+    const int term = index / (64 * kTokenTiles) * kFragmentTerms + index % 2 * 8 + index / 8 % 8;
+    const int token = index / 64 % kTokenTiles * 8 + index / 2 % 4 * 2;
+#pragma unroll
+    for (int e = 0; e < 2; ++e)
+      shared_at<T>(hidden_at(token + e, term)) = T(term < rank_.terms ? pair.values[e] : 0.0F);
+  }
+
+  /// Adds up the warps' parts: into hidden, or for every block of the cluster.
   __device__ void reduce(const Partial& partial, int term) const {
-    constexpr int kWarpBytes = 32 * sizeof(Partial);
+    const uint32_t partials = shared_base() + LowrankSmem::kPartials;
 #pragma unroll
     for (int i = 0; i < kTermTiles * kTokenTiles; ++i) {
-      shared_at<Vector<float, 4>>(shared_base() + threadIdx.x / 32 * kWarpBytes +
+      shared_at<Vector<float, 4>>(partials + threadIdx.x / 32 * kPartialBytes +
                                   (32 * i + lane_index()) * sizeof(float4)) = partial[i / kTokenTiles][i % kTokenTiles];
     }
     __syncthreads();
+    if (is_split() && term == 0) Inbox::wait_until_open();
 #pragma unroll 1
-    for (unsigned i = threadIdx.x; i < kWarpBytes / sizeof(float2); i += p_.warps * 32) {
-      const auto pair = sum_power_of_two<Vector<float, 2>, 4>(shared_base() + i * sizeof(float2), kWarpBytes, p_.warps);
-      const int own_term = term + i / (64 * kTokenTiles) * kFragmentTerms + i % 2 * 8 + i / 8 % 8;
-      const int own_token = i / 64 % kTokenTiles * 8 + i / 2 % 4 * 2;
-#pragma unroll
-      for (int e = 0; e < 2; ++e)
-        shared_at<T>(hidden_at(own_token + e, own_term)) = T(own_term < rank_.terms ? pair.values[e] : 0.0F);
+    for (unsigned i = threadIdx.x; i < kPartialBytes / sizeof(Pair); i += p_.warps * 32) {
+      const Pair pair = sum_power_of_two<Pair, 4>(partials + i * sizeof(Pair), kPartialBytes, p_.warps);
+      const unsigned index = term / kPanel * kPartialBytes / sizeof(Pair) + i;
+      if (!is_split()) {
+        store_hidden(index, pair);
+        continue;
+      }
+      const uint32_t address =
+          shared_base() + p_.inbox + part() * ceil_div(rank_.terms, kPanel) * kPartialBytes + index * sizeof(Pair);
+#pragma unroll 2
+      for (int block = 0; block < p_.split; ++block) inbox().send(block, address, pair);
+    }
+    __syncthreads();
+  }
+
+  __device__ void gather() const {
+    const unsigned block_bytes = ceil_div(rank_.terms, kPanel) * kPartialBytes;
+    inbox().barrier.wait(0);
+#pragma unroll 1
+    for (unsigned i = threadIdx.x; i < block_bytes / sizeof(Pair); i += p_.warps * 32) {
+      store_hidden(i, sum_power_of_two<Pair, 2>(shared_base() + p_.inbox + i * sizeof(Pair), block_bytes, p_.split));
     }
     __syncthreads();
   }
@@ -207,7 +238,7 @@ template <class Pass>
 __global__ __launch_bounds__(kMaxLowrankWarps * 32,
                              1) void lowrank_kernel(const __grid_constant__ typename Pass::Params params) {
   if constexpr (decltype(params.ranks)::kOnDevice) {
-    const uint32_t token = blockIdx.x * Pass::kTokens + lane_index();
+    const uint32_t token = Pass::first_token() + lane_index();
     const bool has_token = lane_index() < Pass::kTokens && token < params.input.tokens;
     const int own_rank = has_token ? params.ranks.read(token) : -1;
 #pragma unroll 1
@@ -231,15 +262,18 @@ void launch_with(const Job& job, const Ranks& ranks) {
                                  .terms = static_cast<int>(job.plan.factors.terms),
                                  .input = Input(job),
                                  .warps = tiling.warps,
+                                 .split = tiling.split,
                                  .patch_n = tiling.n,
                                  .hidden = static_cast<uint32_t>(smem.hidden),
                                  .hidden_pitch = static_cast<uint32_t>(smem.hidden_pitch),
+                                 .inbox = static_cast<uint32_t>(smem.inbox),
                                  .output = Output<T>(job, job.out_features()),
                                  .ranks = ranks};
   // With j = 1 a token is one row, whichever half goes first.
   const bool is_aligned = common_alignment(params.input.x, params.input.token_bytes, params.input.k * sizeof(T)) == 16;
-  const Grid grid{dim3(tiling.lanes, ceil_div(job.out_features(), tiling.n)), dim3(tiling.warps * 32),
-                  job.plan.smem_bytes};
+  const Grid grid{
+      dim3(round_up(ceil_div(job.out_features(), tiling.n), tiling.split), ceil_div(job.call.tokens, tiling.tokens)),
+      dim3(tiling.warps * 32), job.plan.smem_bytes, tiling.split};
   const auto launch_tiles = [&]<int kTokens>() {
     if (is_aligned) return launch<lowrank_kernel<LowrankPass<T, Ranks, kTokens, true>>>(grid, job.call.stream, params);
     launch<lowrank_kernel<LowrankPass<T, Ranks, kTokens, false>>>(grid, job.call.stream, params);
@@ -254,8 +288,10 @@ void launch_with(const Job& job, const Ranks& ranks) {
 template <>
 void launch_lowrank<DType::TTFUSE_DTYPE>(const Job& job) {
   using T = Element<DType::TTFUSE_DTYPE>;
-  if (job.plan.rank_source == RankSource::host) return launch_with<T>(job, HostRank(job));
-  launch_with<T>(job, DeviceRanks(job));
+  for_each_grid(job, [](const Job& part) {
+    if (part.plan.rank_source == RankSource::host) return launch_with<T>(part, HostRank(part));
+    launch_with<T>(part, DeviceRanks(part));
+  });
 }
 
 }  // namespace ttfuse::cuda

@@ -76,6 +76,6 @@ void for_each_lowrank_plan(const GpuCase& c, const Visitor<Plan>& visit);
 /// These need the library GEMM.
 Plan rebuild_plan(const GpuCase& c);
 Plan two_gemms_plan(const GpuCase& c);
-Plan one_gemm_plan(const GpuCase& c);
+void for_each_one_gemm_plan(const GpuCase& c, const Visitor<Plan>& visit);
 
 }  // namespace ttfuse

@@ -24,21 +24,23 @@ double lowrank_us(const GpuCase& c, const Tiling& t) {
   const GpuCalibration& fit = c.fit;
   const Factoring& f = c.factors;
   const int64_t blocks = ceil_div(f.n, t.n) * t.lanes;
+  const int64_t own_k = ceil_div(f.k, t.split);
   const int64_t depth = 64 / c.element_bytes();
   const int64_t panels = ceil_div(f.terms, kPanel);
   const int64_t tokens = std::min<int64_t>(t.tokens, c.problem.tokens);
-  const int64_t values = (panels * tokens + f.terms) * f.k + (f.terms + tokens) * t.n;
-  const double products = real(panels * (f.k + t.n) * t.tokens) * fit.lowrank_product *
+  const int64_t values = (panels * tokens + f.terms) * own_k + (f.terms + tokens) * t.n;
+  const double products = real(panels * (own_k + t.n) * t.tokens) * fit.lowrank_product *
                           (c.element_bytes() == 4 ? fit.decode_float_scale : 1);
   const double shared = fit.lowrank_traffic_scale * real(values * c.element_bytes()) /
                             c.l2_share(std::min<int64_t>(blocks, c.gpu.sm_count)) +
                         products + fit.lowrank_warp * real(t.warps * panels);
-  const int64_t batches = ceil_div(f.k, lowrank_batch(t.tokens, c.element_bytes()) * depth * t.warps);
+  const int64_t batches = ceil_div(own_k, lowrank_batch(t.tokens, c.element_bytes()) * depth * t.warps);
   const double waiting = real(panels) * (fit.lowrank_panel + fit.lowrank_batch * c.misalignment(f.k) * real(batches)) +
                          fit.lowrank_step * real(ceil_div(t.n, kPanel * t.warps) * ceil_div(f.terms, depth));
-  const int64_t crowd = ceil_div(blocks, c.gpu.sm_count);
+  const int64_t crowd = ceil_div(blocks, c.gpu.sms_in_clusters.at(t.split));
   const double cycles = real(crowd) * shared + real(ceil_div(crowd, kMaxLowrankWarps / t.warps)) * waiting;
-  return fit.lowrank_launch_us + overlapped(c.us(cycles), fit.lowrank_memory_scale * c.activations_us());
+  return fit.lowrank_launch_us + (t.split > 1 ? fit.lowrank_cluster_us : 0) +
+         overlapped(c.us(cycles), fit.lowrank_memory_scale * c.activations_us());
 }
 
 Plan library_plan(const GpuCase& c, Tactic tactic, double predicted_us, int64_t rows, int64_t columns) {
@@ -52,11 +54,13 @@ Plan library_plan(const GpuCase& c, Tactic tactic, double predicted_us, int64_t 
 void for_each_lowrank_plan(const GpuCase& c, const Visitor<Plan>& visit) {
   for (const auto& [tokens, warps] : {std::pair{8, 4}, {8, 8}, {8, 16}, {16, 8}, {16, 16}, {32, 8}, {32, 16}}) {
     Tiling t{.tokens = tokens, .warps = warps, .lanes = static_cast<int>(ceil_div(c.problem.tokens, tokens))};
-    const int64_t smem = LowrankSmem(c.factors.terms, c.element_bytes(), t).total;
-    if (!c.fits(smem)) continue;
     for (int64_t patches = 1; patches == 1 || patches * t.lanes <= 2 * int64_t{c.gpu.sm_count}; patches *= 2) {
       t.n = static_cast<int>(round_up(ceil_div(c.factors.n, patches), kPanel));
-      visit(c.plan(Tactic::lowrank, t, lowrank_us(c, t), smem));
+      for (t.split = 1; t.split <= std::min<int64_t>(patches, c.has_device_ranks() ? 1 : kMaxSplit); t.split *= 2) {
+        const int64_t smem = LowrankSmem(c.factors.terms, c.element_bytes(), t).total;
+        if (c.fits(smem) && c.gpu.sms_in_clusters.at(t.split) > 0)
+          visit(c.plan(Tactic::lowrank, t, lowrank_us(c, t), smem));
+      }
       if (t.n <= 4 * kPanel) break;
     }
   }
@@ -84,8 +88,11 @@ Plan two_gemms_plan(const GpuCase& c) {
   return library_plan(c, Tactic::gemms, gemm_us(c, f.k, hidden) + gemm_us(c, hidden, f.n), c.problem.tokens, f.terms);
 }
 
-Plan one_gemm_plan(const GpuCase& c) {
-  return c.plan(Tactic::gemms, {}, gemm_us(c, c.problem.shape.in_features(), c.problem.shape.out_features()), 0);
+void for_each_one_gemm_plan(const GpuCase& c, const Visitor<Plan>& visit) {
+  const double us = gemm_us(c, c.problem.shape.in_features(), c.problem.shape.out_features());
+  visit(library_plan(c, Tactic::gemms, us, 0, 0));
+  // Without workspace the library cannot split the depth, which few tokens need.
+  visit(c.plan(Tactic::gemms, {}, 1.2 * us, 0));
 }
 
 }  // namespace ttfuse

@@ -41,10 +41,13 @@ double predicted_us(const GpuCase& c, const PackLayout& pack, const Tiling& t, c
       fit.kron_pass +
       t.tokens * t.n * (t.split > 1 ? fit.kron_send + fit.kron_receive / t.split : fit.kron_store * y_misalignment) +
       x_bytes * fit.kron_load * c.x_misalignment();
+  const bool has_own_loop =
+      t.intermediates == 2 && pack.padded_j == t.j && (pack.padded_k == 64 || (pack.padded_k == 32 && t.j <= 32));
   const auto pass = [&](double groups, bool is_first) {
     const double unhidden = !is_first && t.x_buffers == 1 ? fit.kron_single_buffer : 0;
     const double gap = t.intermediates == 1 ? fit.kron_step_gap : fit.kron_overlapped_gap;
-    const double alone = steps * overlapped(step + gap, fit.kron_least_step) + edges + unhidden + ring;
+    const double alone = steps * overlapped(step + gap, has_own_loop ? fit.kron_least_own_step : fit.kron_least_step) +
+                         edges + unhidden + ring;
     // The groups drift into step, so some of one group's waiting is never filled by the others.
     const double together =
         groups * (steps * step + edges * fit.kron_exposed) + fit.kron_lockstep * (alone - steps * step);

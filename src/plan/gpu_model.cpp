@@ -80,7 +80,7 @@ void GpuModel::for_each_unpacked_plan(const Problem& problem, const Factoring& f
   const GpuCase c{gpu_, fit_, problem, factors};
   if (problem.shape.cores().size() == 1 && problem.has_plain_cores && factors.first == Side::right &&
       gpu_.has_library_gemm) {
-    visit(one_gemm_plan(c));
+    for_each_one_gemm_plan(c, visit);
   }
   if (factors.first == Side::right) for_each_chain_plan(c, visit);
 }

@@ -73,15 +73,18 @@ struct ChainSmem {
         total(second + int64_t{4} * round_up(t.stages, 2) * t.n * t.slab) {}
 };
 
-/// Each warp's partial sums for one panel of terms, and then the hidden values.
+/// The inbox's barrier, each warp's partial sums for one panel of terms, the hidden values and, in a cluster, each
+/// block's partial sums for every panel.
 struct LowrankSmem {
+  static constexpr int kPartials = 128;
   int64_t hidden_pitch;  ///< 64 bytes past a multiple of 128, so that two rows' reads share no bank.
-  int64_t hidden, total;
+  int64_t hidden, inbox, total;
 
   constexpr LowrankSmem(int64_t terms, int64_t element_bytes, const Tiling& t)
       : hidden_pitch((round_up(terms, kPanel) * element_bytes) | 64),
-        hidden(int64_t{sizeof(float)} * t.warps * t.tokens * kPanel),
-        total(hidden + round_up(t.tokens, 16) * hidden_pitch) {}
+        hidden(kPartials + int64_t{4} * t.warps * t.tokens * kPanel),
+        inbox(hidden + round_up(t.tokens, 16) * hidden_pitch),
+        total(inbox + (t.split > 1 ? int64_t{4} * t.split * t.tokens * round_up(terms, kPanel) : 0)) {}
 };
 
 }  // namespace ttfuse

@@ -47,14 +47,15 @@ inline constexpr std::array kDeviceRankWgmmaTiles{
 };
 inline constexpr std::array kDeviceRankMmaSyncTiles{Tile{1, 64, 64}, Tile{1, 16, 32}};
 inline constexpr std::array kDeviceRankDecodeTiles{
-    Tile{1, 16, 16, 64}, Tile{1, 16, 16, 128}, Tile{1, 32, 16, 128}, Tile{1, 16, 64, 128}, Tile{2, 16, 32, 128},
+    Tile{2, 32, 16, 64},  Tile{1, 32, 32, 128}, Tile{1, 16, 16, 64},  Tile{1, 16, 16, 128},
+    Tile{1, 32, 16, 128}, Tile{1, 16, 64, 128}, Tile{2, 16, 32, 128},
 };
 inline constexpr Tile kChainTile{4, 16, 16, 64};
 inline constexpr int kChainWarps = 16;
 
 /// The warpgroups that multiply: as many as the register file holds beside the one that copies.
 constexpr int max_warpgroups(Tile tile, bool has_wgmma) {
-  const int registers = tile.tokens * (tile.n / 2 + tile.j / 4 + tile.depth * tile.j / 2);
+  const int registers = tile.tokens * (tile.n / 2 + tile.j / 4 + tile.depth * tile.j / 2) + (tile.depth - 1) * 16;
   if (!has_wgmma) return registers <= 80 ? 3 : 2;
   return registers <= 80 && tile.tokens < 4 ? 4 : registers <= 112 ? 3 : 2;
 }

@@ -37,6 +37,7 @@ class MmaSync {
   __device__ MmaSync(int padded_k, int padded_j)
       : first_row_bytes_(padded_k * sizeof(T)), second_row_bytes_(padded_j * sizeof(T)) {}
 
+  template <int kSteps>
   __device__ void first(float (&t)[kTokens * kJ / 2], uint32_t f, uint32_t x) const {
     const int lane = lane_index();
     f += (threadIdx.x / 32 % 4 * 16 + lane / 8 % 2 * 8) * first_row_bytes_ + lane / 16 * kBrickBytes +

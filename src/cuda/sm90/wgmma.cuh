@@ -54,6 +54,8 @@ class Wgmma {
   __device__ Wgmma(int padded_k, int padded_j) : padded_k_(padded_k), padded_j_(padded_j) {}
 
   /// ptxas fences every wgmma of a rolled loop, so the steps go out in unrolled batches.
+  /// kSteps is their number if it is known, and otherwise 0.
+  template <int kSteps>
   __device__ void first(float (&t)[kTokens * kJ / 2], uint32_t f, uint32_t x) const {
     constexpr uint32_t kSwizzled = 1 << 30;
     const Descriptor factor(f, kBrickBytes, padded_k_);
@@ -70,10 +72,7 @@ class Wgmma {
       cute::warpgroup_commit_batch();
     };
     const uint32_t steps = padded_k_ / 16;
-    // Factors tend to be about square, so the depth that matches the tile's columns is tried first.
-    constexpr uint32_t kLikely = kJ == 32 ? 2 : 4;
-    if (steps == kLikely) [[likely]]
-      return batch(0, cute::Int<kLikely>{});
+    if (kSteps > 0 || steps == 4) return batch(0, cute::Int<(kSteps > 0 ? kSteps : 4)>{});
     // Every path ends in a commit, or ptxas could not tell which products a wait covers.
     uint32_t done = 0;
 #pragma unroll 1
