@@ -1,6 +1,7 @@
 """Whole models, changed in place: their layers' kind and rank."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from torch import nn
 
@@ -51,9 +52,9 @@ def set_rank(model: nn.Module, rank: int | Mapping[str, int | None] | None) -> N
         layers[name].default_rank = value
 
 
-def freeze_model(model: nn.Module, patterns: Patterns = "*") -> list[str]:
-    """Replaces the TTLinear layers that match with their frozen form. Returns their names."""
+def freeze_model(model: nn.Module, patterns: Patterns = "*", **options: Any) -> list[str]:
+    """Replaces the TTLinear layers that match with `layer.freeze(**options)`. Returns their names."""
     layers = {name: module for name, module in model.named_modules() if isinstance(module, TTLinear)}
     chosen = matching(layers, patterns, "TTLinear")
-    replace_modules(model, {layer: layer.freeze() for layer in chosen.values()})
+    replace_modules(model, {layer: layer.freeze(**options) for layer in chosen.values()})
     return list(chosen)

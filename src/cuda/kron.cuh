@@ -99,7 +99,7 @@ class KronBlock {
 #pragma unroll 1
     for (uint32_t stage = cursor.stage() + warp * p_.stage_bytes; stage < cursor.end(); stage += 4 * p_.stage_bytes) {
       if (lane_index() == 0) RingCursor::filled(stage).init(Mma::kCopyArrivals);
-      if (lane_index() == 0 && streams_) RingCursor::emptied(stage).init(4 * p_.groups);
+      if (lane_index() == 0 && streams_) RingCursor::emptied(stage).init(4 * Mma::kReleasingLanes * p_.groups);
     }
     Mma::fence_barriers();
     __syncwarp();
@@ -192,7 +192,7 @@ class KronBlock {
   __device__ void release(uint32_t stage) const {
     if (!streams_) return;
     __syncwarp();
-    if (lane_index() == 0) RingCursor::emptied(stage).arrive();
+    if (lane_index() < Mma::kReleasingLanes) RingCursor::emptied(stage).arrive();
   }
 
   /// One chunk of one term.

@@ -5,15 +5,15 @@
 namespace ttfuse {
 namespace {
 
-/// tokens x inputs, times inputs x outputs.
+/// tokens x inputs, times inputs x outputs. The library works in tiles of about 128 outputs.
 double gemm_us(const GpuCase& c, int64_t inputs, int64_t outputs) {
   const auto tokens = static_cast<double>(c.problem.tokens);
   const auto weights = static_cast<double>(inputs * outputs);
   const bool is_float = c.problem.dtype == DType::f32;
   const double sixteen_bit_rate = c.gpu.has_wgmma ? c.fit.gemm_rate : c.gpu.mma_sync_rate;
   const double slowdown = is_float ? 1 : std::max(c.misalignment(inputs), c.misalignment(outputs));
-  const double arithmetic =
-      c.us(slowdown * tokens * weights / (is_float ? c.fit.gemm_float_rate : sixteen_bit_rate) / c.gpu.sm_count);
+  const double arithmetic = c.us(slowdown * tokens * real(inputs * round_up(outputs, 128)) /
+                                 (is_float ? c.fit.gemm_float_rate : sixteen_bit_rate) / c.gpu.sm_count);
   const double bytes =
       (weights + tokens * static_cast<double>(inputs + outputs)) * static_cast<double>(c.element_bytes());
   return (is_float ? c.fit.gemm_float_launch_us : c.fit.gemm_launch_us) +

@@ -29,7 +29,7 @@ double predicted_us(const GpuCase& c, const PackLayout& pack, const Tiling& t, c
   const double l2_rate = c.l2_share(std::min(blocks, sms));
   const int64_t groups_a_block = ceil_div(ceil_div(c.problem.tokens, t.tokens), t.lanes);
   const int64_t terms = ceil_div(c.factors.terms, t.split);
-  const auto steps = static_cast<double>(terms * (pack.padded_j / t.j));
+  const double steps = real(terms * (pack.padded_j / t.j));
   const auto x_bytes = static_cast<double>(smem.x_bytes);
   const bool streams = terms > t.stages || c.has_device_ranks();
 

@@ -35,7 +35,8 @@ def test_the_model_equals_a_dense_one_with_the_same_weights(dense, model, rank):
         twin, weight = dense.get_submodule(name), layer.to_dense(rank or 4).detach()
         twin.weight.data, twin.bias = weight if isinstance(twin, nn.Linear) else weight.T, layer.bias
     torch.testing.assert_close(logits(model), logits(dense))
-    assert ttfuse.freeze_model(model) == list(tt_layers(model))
+    assert ttfuse.freeze_model(model, max_resident_bytes=0) == list(tt_layers(model))
+    assert not any("packed beforehand" in layer.plan(1) for layer in tt_layers(model).values())
     assert {type(layer) for layer in tt_layers(model).values()} == {ttfuse.FrozenTTLinear}
     torch.testing.assert_close(logits(model), logits(dense))
 

@@ -17,6 +17,8 @@ class MmaSync {
   static constexpr bool kLeftFirst = kIsLeftFirst;
   static constexpr int kMaxGroups = max_warpgroups(kTile, false);
   static constexpr int kCopyArrivals = 32;
+  /// Every lane reads a stage itself, so every lane orders its own reads before the next copy.
+  static constexpr int kReleasingLanes = 32;
 
   __device__ static void give_registers() {}
   __device__ static void take_registers() {}

@@ -27,6 +27,7 @@ class Wgmma {
   static constexpr bool kLeftFirst = kIsLeftFirst;
   static constexpr int kMaxGroups = max_warpgroups(kTile, true);
   static constexpr int kCopyArrivals = 1;
+  static constexpr int kReleasingLanes = 1;
 
   __device__ static void give_registers() { asm volatile("setmaxnreg.dec.sync.aligned.u32 24;"); }
   __device__ static void take_registers() {
