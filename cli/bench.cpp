@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "commands.hpp"
 #include "report.hpp"
 #include "sweep.hpp"
@@ -41,6 +43,13 @@ std::optional<Layer> dense_like(const Engine& engine) {
   return Layer(random_weights({shape, engine.dtype(), spec.has_bias}).weights(), {engine.device()});
 }
 
+/// On a GPU the yardstick is cuBLASLt, even where the cost model prefers a kernel of ours.
+Plan dense_plan(const Engine& dense, int64_t tokens) {
+  const std::vector<Plan> plans = dense.plans(tokens);
+  const auto library = std::ranges::find(plans, Tactic::gemms, &Plan::tactic);
+  return library != plans.end() ? *library : plans.front();
+}
+
 std::vector<Result> measure(const Layer& layer, const Weights& weights, const Arguments& arguments) {
   const Engine& engine = layer.engine();
   // Planned first, so that a bad case is refused before any time is spent.
@@ -56,7 +65,7 @@ std::vector<Result> measure(const Layer& layer, const Weights& weights, const Ar
     const int64_t tokens = plan->tokens;
     Trial trial(engine, tokens, arguments.threads);
     std::optional<double> dense_us;
-    if (dense) dense_us = trial.time_us(*dense, dense->engine().plan(tokens));
+    if (dense) dense_us = trial.time_us(*dense, dense_plan(dense->engine(), tokens));
     for (; plan != plans.end() && plan->tokens == tokens; ++plan) {
       const double us = trial.time_us(layer, *plan);
       results.push_back({*plan, us, trial.error(weights, plan->rank), dense_us});
