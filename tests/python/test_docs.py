@@ -1,4 +1,5 @@
 import re
+import runpy
 from pathlib import Path
 
 import pytest
@@ -30,3 +31,13 @@ def test_the_examples_run_in_order(tmp_path, monkeypatch, capsys):
     printed = capsys.readouterr().out
     assert "for 10 tokens at rank 4" in printed
     assert re.search(r"print\(error\)  # (.*)", source)[1] in printed
+
+
+def test_the_language_model_example_keeps_low_ranks_only_when_nested(tmp_path, monkeypatch, capsys):
+    text, plot = tmp_path / "text", tmp_path / "plot.png"
+    text.write_text("the quick brown fox jumps over the lazy dog. " * 20)
+    monkeypatch.setattr("sys.argv", ["example", "--text", str(text), "--steps", "20", "--plot", str(plot)])
+    runpy.run_path(DOCS.parent / "examples/nested_ranks.py", run_name="__main__")
+    plain, nested = ([float(loss) for loss in line.split()[1:]] for line in capsys.readouterr().out.splitlines()[1:])
+    assert all(ours < theirs for ours, theirs in zip(nested[:-1], plain[:-1], strict=True))
+    assert plot.read_bytes().startswith(b"\x89PNG")
