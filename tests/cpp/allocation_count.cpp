@@ -9,9 +9,14 @@ thread_local int64_t count = 0;
 
 int64_t ttfuse::test::allocation_count() { return count; }
 
-void* operator new(size_t bytes) {
+// Replaced too, or AddressSanitizer's own would be paired with the delete below.
+void* operator new(size_t bytes, const std::nothrow_t& /*tag*/) noexcept {
   ++count;
-  if (void* memory = std::malloc(bytes)) return memory;
+  return std::malloc(bytes);
+}
+
+void* operator new(size_t bytes) {
+  if (void* memory = operator new(bytes, std::nothrow)) return memory;
   throw std::bad_alloc();
 }
 
