@@ -52,9 +52,7 @@ void print_report(const Arguments& arguments, const std::vector<ImportedLayer>& 
   std::vector<Row> rows{{"layer", "features", "modes", "dtype", "bias", "scale"}};
   for (const auto& [name, spec, scale] : layers) {
     report["layers"].emplace_back(Json{{"name", name}, {"scale", scale}}).update(json_of(spec));
-    rows.push_back({printable(name), fmt::format("{} -> {}", spec.shape.in_features(), spec.shape.out_features()),
-                    to_string(spec.shape), std::string(to_string(spec.core_dtype)), spec.has_bias ? "yes" : "no",
-                    fmt::format("{:g}", scale)});
+    rows.emplace_back(row_of(name, spec)).push_back(fmt::format("{:g}", scale));
   }
   if (arguments.json) return print_json(report);
   print_table(rows, 5);

@@ -18,10 +18,10 @@ void print_layers(const std::vector<StoredLayer>& layers) {
   for (const StoredLayer& layer : layers) {
     const auto& [shape, dtype, has_bias, ranks] = layer.spec;
     const auto dense = static_cast<double>(shape.in_features() * shape.out_features());
-    rows.push_back({printable(layer.name), fmt::format("{} -> {}", shape.in_features(), shape.out_features()),
-                    to_string(shape), std::string(to_string(dtype)), has_bias ? "yes" : "no",
-                    ranks.empty() ? "any" : fmt::to_string(fmt::join(ranks, ",")), fmt::to_string(shape.parameters()),
-                    fmt::format("{:.2f}%", 100 * static_cast<double>(shape.parameters()) / dense)});
+    Row& row = rows.emplace_back(row_of(layer.name, layer.spec));
+    row.push_back(ranks.empty() ? "any" : fmt::to_string(fmt::join(ranks, ",")));
+    row.push_back(fmt::to_string(shape.parameters()));
+    row.push_back(fmt::format("{:.2f}%", 100 * static_cast<double>(shape.parameters()) / dense));
   }
   print_table(rows, 6);
 }

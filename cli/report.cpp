@@ -42,6 +42,11 @@ std::string_view factor_source(const Plan& plan) {
   return plan.pack ? "merged" : "cores";
 }
 
+Row row_of(const std::string& name, const LayerSpec& spec) {
+  return {printable(name), fmt::format("{} -> {}", spec.shape.in_features(), spec.shape.out_features()),
+          to_string(spec.shape), std::string(to_string(spec.core_dtype)), spec.has_bias ? "yes" : "no"};
+}
+
 Json json_of(const LayerSpec& spec) {
   const Shape& shape = spec.shape;
   return {{"in_features", shape.in_features()},

@@ -25,6 +25,9 @@ std::string format_bytes(size_t bytes);
 /// "packed" beforehand, "merged" on every call, or read from the "cores".
 std::string_view factor_source(const Plan& plan);
 
+/// The columns that open a table of layers: layer, features, modes, dtype and bias.
+Row row_of(const std::string& name, const LayerSpec& spec);
+
 Json json_of(const LayerSpec& spec);
 Json json_of(const Plan& plan);
 
