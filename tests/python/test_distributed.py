@@ -1,5 +1,6 @@
 """Two gloo processes on loopback, each with half of a batch, give one process's gradients."""
 
+import os
 from datetime import timedelta
 
 import torch
@@ -50,7 +51,10 @@ def work(process, folder):
         "fsdp2": gradients(sharded, rows, lambda gradient: gradient.full_tensor()),
     }
     torch.save(found, folder / f"{process}.pt")
-    distributed.destroy_process_group()
+    store.set(f"done {process}", "")
+    store.wait([f"done {other}" for other in range(PROCESSES)])
+    # FSDP2 keeps gloo's threads alive, and one that frees a tensor while Python shuts down aborts the process.
+    os._exit(0)
 
 
 def test_ddp_and_fsdp2(tmp_path, monkeypatch):
