@@ -7,13 +7,6 @@ namespace {
 
 constexpr std::string_view kLayer = "the layer";
 
-Integers result_shape(const Tensor& x, const LayerSpec& layer) {
-  const auto x_shape = shape_of(x);
-  Integers shape(x_shape.begin(), x_shape.end());
-  shape.back() = layer.shape.out_features();
-  return shape;
-}
-
 void check_device_ranks(const Tensor& ranks, const Tensor& x) {
   require(ranks.scalar_type() == ScalarType::Int, "active_rank has dtype {}, expected int32",
           torch::headeronly::toString(ranks.scalar_type()));
@@ -71,6 +64,13 @@ Tensor run_on_temporary_packs(const Runner& borrower, const Weights& weights, co
 }
 
 }  // namespace
+
+Integers result_shape(const Tensor& x, const LayerSpec& layer) {
+  const auto x_shape = shape_of(x);
+  Integers shape(x_shape.begin(), x_shape.end());
+  shape.back() = layer.shape.out_features();
+  return shape;
+}
 
 RankSource rank_source_of(const OptionalTensor& device_ranks) {
   if (!device_ranks) return RankSource::host;

@@ -21,6 +21,9 @@ struct Inputs {
 /// One value serves the whole call, and more are one for each token.
 RankSource rank_source_of(const OptionalTensor& device_ranks);
 
+/// That of x, with the layer's outputs last.
+Integers result_shape(const Tensor& x, const LayerSpec& layer);
+
 /// Throws unless the inputs suit a layer whose weights are on the device of `neighbour`. Returns the tokens.
 int64_t check_inputs(const Inputs& inputs, const LayerSpec& layer, const Tensor& neighbour);
 

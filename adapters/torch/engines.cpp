@@ -86,4 +86,11 @@ const Runner& runner_for(std::span<const int64_t> spec, Device device, Packs pac
   return runners.try_emplace(Spec(spec.begin(), spec.end()), decode(spec, device, packs)).first->second;
 }
 
+const Backward& backward_for(const LayerSpec& layer, Device device) {
+  static std::mutex mutex;
+  static std::map<std::tuple<Device::Kind, int, Spec>, Backward> cache;
+  const std::lock_guard lock(mutex);
+  return cache.try_emplace({device.kind, device.index, encode(layer)}, layer, device).first->second;
+}
+
 }  // namespace ttfuse::pytorch

@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "ttfuse/engine.hpp"
+#include "ttfuse/backward.hpp"
 
 namespace ttfuse::pytorch {
 
@@ -38,5 +38,7 @@ struct Runner {
 
 /// It lives as long as the process. Safe from many threads.
 const Runner& runner_for(std::span<const int64_t> spec, Device device, Packs packs);
+/// Likewise.
+const Backward& backward_for(const LayerSpec& layer, Device device);
 
 }  // namespace ttfuse::pytorch

@@ -5,27 +5,6 @@
 namespace ttfuse::pytorch {
 namespace {
 
-LayerSpec layer_of(const Cores& cores, const OptionalTensor& bias, const Integers& ranks) {
-  require(!cores.empty(), "there are no cores, expected at least 1");
-  const DType dtype = dtype_of("cores.0", cores[0]);
-  std::vector<CoreShape> shapes(cores.size());
-  for (size_t k = 0; k < cores.size(); ++k) {
-    const std::string name = "cores." + std::to_string(k);
-    const auto sizes = shape_of(cores[k]);
-    require(sizes.size() == 4, "{} has shape {}, expected 4 axes: rank_left, out, in, rank_right", name, sizes);
-    check_dtype(name, cores[k], "cores.0", dtype);
-    check_device(name, cores[k], "cores.0", cores[0]);
-    shapes[k] = {sizes[0], sizes[1], sizes[2], sizes[3]};
-  }
-  Shape shape(std::move(shapes));
-  if (bias) {
-    check_shape("bias", *bias, std::array{shape.out_features()});
-    check_dtype("bias", *bias, "the cores", dtype);
-    check_device("bias", *bias, "the cores", cores[0]);
-  }
-  return {std::move(shape), dtype, bias.has_value(), ranks};
-}
-
 void check_resident(const Tensor& resident, const Engine& engine) {
   require(resident.scalar_type() == ScalarType::Byte && resident.is_contiguous(),
           "resident has dtype {} and strides {}, expected packed uint8",
@@ -53,6 +32,38 @@ Tensor run_frozen(const Tensor& resident, const Spec& spec, int64_t engine_id, c
 
 }  // namespace
 
+LayerSpec layer_of(const Cores& cores, const OptionalTensor& bias, const Integers& ranks) {
+  require(!cores.empty(), "there are no cores, expected at least 1");
+  const DType dtype = dtype_of("cores.0", cores[0]);
+  std::vector<CoreShape> shapes(cores.size());
+  for (size_t k = 0; k < cores.size(); ++k) {
+    const std::string name = "cores." + std::to_string(k);
+    const auto sizes = shape_of(cores[k]);
+    require(sizes.size() == 4, "{} has shape {}, expected 4 axes: rank_left, out, in, rank_right", name, sizes);
+    check_dtype(name, cores[k], "cores.0", dtype);
+    check_device(name, cores[k], "cores.0", cores[0]);
+    shapes[k] = {sizes[0], sizes[1], sizes[2], sizes[3]};
+  }
+  Shape shape(std::move(shapes));
+  if (bias) {
+    check_shape("bias", *bias, std::array{shape.out_features()});
+    check_dtype("bias", *bias, "the cores", dtype);
+    check_device("bias", *bias, "the cores", cores[0]);
+  }
+  return {std::move(shape), dtype, bias.has_value(), ranks};
+}
+
+Weights borrowed(const Cores& cores, const LayerSpec& layer) {
+  Weights weights{
+      .cores = std::vector<CoreView>(cores.size()), .dtype = layer.core_dtype, .device = device_of(cores[0])};
+  for (size_t k = 0; k < cores.size(); ++k) {
+    const auto strides = cores[k].strides();
+    weights.cores[k] = {
+        cores[k].const_data_ptr(), layer.shape.cores()[k], {strides[0], strides[1], strides[2], strides[3]}};
+  }
+  return weights;
+}
+
 Spec spec_of(const Cores& cores, const OptionalTensor& bias, const Integers& ranks, bool device_ranks,
              std::optional<int64_t> max_resident_bytes, std::optional<int64_t> max_workspace_bytes) {
   return encode(layer_of(cores, bias, ranks), {device_ranks, max_resident_bytes, max_workspace_bytes});
@@ -68,13 +79,7 @@ Tensor linear(const Tensor& x, const Cores& cores, const OptionalTensor& bias, c
               int64_t activation, const OptionalTensor& residual, const OptionalTensor& device_ranks) {
   const Spec spec = encode(layer_of(cores, bias, ranks));
   const Runner& runner = runner_for(spec, device_of(cores[0]), Packs::none);
-  const Engine& engine = runner.engine;
-  Weights weights{.cores = std::vector<CoreView>(cores.size()), .dtype = engine.dtype(), .device = engine.device()};
-  for (size_t k = 0; k < cores.size(); ++k) {
-    const auto strides = cores[k].strides();
-    weights.cores[k] = {
-        cores[k].const_data_ptr(), engine.spec().shape.cores()[k], {strides[0], strides[1], strides[2], strides[3]}};
-  }
+  Weights weights = borrowed(cores, runner.engine.spec());
   OptionalTensor packed_bias;
   if (bias) weights.bias = packed_bias.emplace(packed(*bias)).const_data_ptr();
   return run_borrowed(runner, weights, cores[0], {x, residual, device_ranks, rank, activation});

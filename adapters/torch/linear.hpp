@@ -11,6 +11,11 @@ namespace ttfuse::pytorch {
 using Cores = std::vector<Tensor>;
 
 /// Throws unless these form a layer, on any device. Reads no values.
+LayerSpec layer_of(const Cores& cores, const OptionalTensor& bias, const Integers& ranks);
+/// Views of the cores of `layer`, without a bias.
+Weights borrowed(const Cores& cores, const LayerSpec& layer);
+
+/// `layer_of` as integers.
 Spec spec_of(const Cores& cores, const OptionalTensor& bias, const Integers& ranks, bool device_ranks,
              std::optional<int64_t> max_resident_bytes, std::optional<int64_t> max_workspace_bytes);
 

@@ -45,6 +45,8 @@ class Shape {
   [[nodiscard]] std::vector<int64_t> in_modes() const;
   [[nodiscard]] std::vector<int64_t> out_modes() const;
   [[nodiscard]] std::vector<int64_t> bonds() const;
+  /// That of W's transpose.
+  [[nodiscard]] Shape transposed() const { return {out_modes(), in_modes(), bonds()}; }
 
   /// False if `rank` is below 1, or if ranks are declared and it is not among them.
   [[nodiscard]] bool allows(int64_t rank, std::span<const int64_t> declared) const;

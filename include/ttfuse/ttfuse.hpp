@@ -1,6 +1,7 @@
 // The whole C++ API.
 #pragma once
 
+#include "ttfuse/backward.hpp"
 #include "ttfuse/error.hpp"
 #include "ttfuse/import.hpp"
 #include "ttfuse/layer.hpp"

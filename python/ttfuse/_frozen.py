@@ -6,7 +6,8 @@ from typing import Any
 from torch import Tensor
 
 from ttfuse._composite import epilogue
-from ttfuse._functional import autocast, autocast_dtype, is_transformed, needs_gradient, tt_linear
+from ttfuse._functional import autocast, autocast_dtype, tt_linear
+from ttfuse._gradients import is_transformed, needs_gradient
 from ttfuse._layer import TTLinear
 from ttfuse._module import TTModule, checked_ranks
 from ttfuse._operators import DTYPES, activation_number, ops, split_rank

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Sequence
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
 from ttfuse._composite import epilogue, linear
+from ttfuse._gradients import is_transformed, linear_with_grad, needs_gradient, trains_fused
 from ttfuse._operators import activation_number, has_kernel, ops, split_rank
 
 _linear = ops.linear.default
@@ -22,19 +22,6 @@ def autocast_dtype(x: Tensor) -> torch.dtype | None:
 
 def autocast(tensor: Tensor, dtype: torch.dtype) -> Tensor:
     return tensor.to(dtype) if tensor.is_floating_point() and tensor.dtype != torch.float64 else tensor
-
-
-def needs_gradient(*tensors: Tensor | None) -> bool:
-    if torch.is_grad_enabled():
-        for tensor in tensors:
-            if tensor is not None and tensor.requires_grad:
-                return True
-    return False
-
-
-def is_transformed() -> bool:
-    """Under forward-mode AD or torch.func, where a custom operator would drop tangents or have no batching rule."""
-    return forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active()
 
 
 def tt_linear(
@@ -64,9 +51,12 @@ def tt_linear(
             return epilogue(tt_linear(x, cores, bias, active_rank, ranks=ranks), activation, residual)
 
     rank, device_ranks = split_rank(active_rank)
-    if has_kernel(x.device, x.dtype) and not needs_gradient(x, bias, residual, *cores) and not is_transformed():
-        y: Tensor = _linear(x, cores, bias, ranks, rank, number, residual, device_ranks)
-        return y
+    if has_kernel(x.device, x.dtype) and not is_transformed():
+        if not needs_gradient(x, bias, residual, *cores):
+            y: Tensor = _linear(x, cores, bias, ranks, rank, number, residual, device_ranks)
+            return y
+        if trains_fused(x, cores):
+            return epilogue(linear_with_grad(x, cores, bias, ranks, rank, residual, device_ranks), activation, None)
     if not torch.compiler.is_compiling():
         ops.check_call(x, cores, bias, residual, device_ranks)
     return epilogue(linear(x, cores, bias, active_rank, ranks), activation, residual)

@@ -70,6 +70,7 @@ def _fake_frozen_linear(x: Tensor, resident: Tensor, spec: list[int], *others: o
 
 
 torch.library.register_fake("ttfuse::linear", _fake_linear)
+torch.library.register_fake("ttfuse::linear_with_grad", _fake_linear)
 torch.library.register_fake("ttfuse::frozen_linear", _fake_frozen_linear)
 torch.library.register_fake("ttfuse::frozen_linear_with_grad", _fake_frozen_linear)
 torch.library.register_fake("ttfuse::frozen_tactic", _fake_frozen_linear)

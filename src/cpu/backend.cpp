@@ -8,6 +8,7 @@
 #include <new>
 #include <vector>
 
+#include "cpu/multiply.hpp"
 #include "cpu/pack.hpp"
 #include "cpu/schedule.hpp"
 #include "plan/cpu_model.hpp"
@@ -61,6 +62,12 @@ class CpuBackend final : public Backend {
                            rebuilds ? call.workspace : pack);
       run_share(job, packed, team, partials);
     });
+  }
+
+  void multiply(const Product& product, Stream /*stream*/, int threads) const override {
+    const double us =
+        model_.multiply_us(product.a.dtype, product.c.rows.count(), product.c.columns.count(), product.b.rows.count());
+    with_team(threads, us, [&](const Team& team) { cpu::multiply(kernels_, team, product); });
   }
 
   [[nodiscard]] void* allocate(size_t bytes) const override {

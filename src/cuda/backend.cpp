@@ -41,6 +41,11 @@ class CudaBackend final : public Backend {
     launch<DType::bf16>(job);
   }
 
+  void multiply(const Product& product, Stream stream, int /*threads*/) const override {
+    const DeviceScope scope(device_);
+    launch_multiply(product, stream);
+  }
+
   [[nodiscard]] void* allocate(size_t bytes) const override {
     const DeviceScope scope(device_);
     void* memory = nullptr;

@@ -26,6 +26,7 @@ struct Job {
 };
 
 void launch_pack(const Operands& operands, const PackLayout& layout, void* pack, Stream stream);
+void launch_multiply(const Product& product, Stream stream);
 
 template <DType kType>
 void launch_kron_wgmma(const Job& job);

@@ -3,6 +3,7 @@
 #include <span>
 
 #include "plan/cost_model.hpp"
+#include "plan/matrix.hpp"
 #include "plan/rank_table.hpp"
 #include "ttfuse/call.hpp"
 #include "ttfuse/weights.hpp"
@@ -43,6 +44,8 @@ class Backend {
                     int threads) const = 0;
   /// The call has tokens and an x_stride, and its workspace is the tactic's own. Does not allocate or synchronise.
   virtual void run(const Plan& plan, const Operands& operands, const void* pack, const Call& call) const = 0;
+  /// c is not empty. Does not allocate or synchronise.
+  virtual void multiply(const Product& product, Stream stream, int threads) const = 0;
 
   /// Aligned to Engine::kResidentAlignment.
   [[nodiscard]] virtual void* allocate(size_t bytes) const = 0;

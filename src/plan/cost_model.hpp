@@ -44,6 +44,8 @@ class CostModel {
   virtual void for_each_unpacked_plan(const Problem& problem, const Factoring& factors, Visitor<Plan> visit) const = 0;
   /// The time to merge and pack on a call.
   [[nodiscard]] virtual double pack_us(const Problem& problem, const PackLayout& pack) const = 0;
+  /// The time of Backend::multiply, on operands of `dtype`.
+  [[nodiscard]] virtual double multiply_us(DType dtype, int64_t rows, int64_t columns, int64_t depth) const = 0;
 };
 
 }  // namespace ttfuse

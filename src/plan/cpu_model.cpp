@@ -7,6 +7,7 @@ namespace {
 
 constexpr uint64_t kPackVersion = 2;
 constexpr double kCyclesPerUs = 4000;
+constexpr double kCallCycles = 1000;
 /// Moving one merged value to its place in a pack.
 constexpr double kPlaceCycles = 0.6;
 /// Terms that share strips cannot be cut into blocks along m, so their m must be a small block already.
@@ -75,6 +76,14 @@ double CpuModel::pack_us(const Problem& problem, const PackLayout& pack) const {
   return merge_cycles(problem, pack.factors) / kCyclesPerUs;
 }
 
+double CpuModel::multiply_us(DType dtype, int64_t rows, int64_t columns, int64_t depth) const {
+  constexpr double kVectorsPerCycle = 1.7;
+  const auto [m, n, k] =
+      std::array{static_cast<double>(rows), static_cast<double>(columns), static_cast<double>(depth)};
+  const double per_cycle = kVectorsPerCycle * static_cast<double>(traits_.lanes * traits_.values_per_cell(dtype));
+  return (kCallCycles + m * n * k / per_cycle + (m * n + (m + n) * k) * kPlaceCycles) / kCyclesPerUs;
+}
+
 /// Its workspace is the pack of W, then the two halves that W is made from.
 Plan CpuModel::rebuild_plan(const Problem& problem, const Factoring& factors) const {
   const Factoring dense = as_dense(factors);
@@ -94,7 +103,6 @@ Plan CpuModel::rebuild_plan(const Problem& problem, const Factoring& factors) co
 }
 
 double CpuModel::merge_cycles(const Problem& problem, const Factoring& factors) const {
-  constexpr double kCallCycles = 1000;
   const auto& cores = problem.shape.cores();
   double multiply_adds = 0;
   const auto walk = [&](auto core, auto end) {

@@ -16,6 +16,7 @@ class CpuModel final : public CostModel {
                             Visitor<Plan> visit) const override;
   void for_each_unpacked_plan(const Problem& problem, const Factoring& factors, Visitor<Plan> visit) const override;
   [[nodiscard]] double pack_us(const Problem& problem, const PackLayout& pack) const override;
+  [[nodiscard]] double multiply_us(DType dtype, int64_t rows, int64_t columns, int64_t depth) const override;
 
  private:
   [[nodiscard]] Plan rebuild_plan(const Problem& problem, const Factoring& factors) const;

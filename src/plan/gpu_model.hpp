@@ -20,6 +20,7 @@ class GpuModel final : public CostModel {
                             Visitor<Plan> visit) const override;
   void for_each_unpacked_plan(const Problem& problem, const Factoring& factors, Visitor<Plan> visit) const override;
   [[nodiscard]] double pack_us(const Problem& problem, const PackLayout& pack) const override;
+  [[nodiscard]] double multiply_us(DType dtype, int64_t rows, int64_t columns, int64_t depth) const override;
 
  private:
   GpuTraits gpu_;

@@ -14,7 +14,6 @@ inline constexpr int kBrickRowBytes = 16;
 inline constexpr int kBrickBytes = kBrickRows * kBrickRowBytes;
 
 /// A fragment is the 16-row operand of one mma.sync, as its 32 lanes hold it.
-inline constexpr int kFragmentBytes = 32 * 16;
 
 /// A fragment of a lowrank pack has this many terms.
 inline constexpr int kFragmentTerms = 16;

@@ -19,12 +19,38 @@ void check_buffer(std::string_view name, const void* pointer, size_t alignment) 
           pointer, alignment);
 }
 
+void check_x(const Shape& shape, DType dtype, const void* x, int64_t x_stride) {
+  check_buffer("x", x, size_of(dtype));
+  require(x_stride >= shape.in_features(), "x has a row stride of {}, expected at least its {} columns", x_stride,
+          shape.in_features());
+}
+
+void check_ranks(RankSource source, const int32_t* device_ranks) {
+  if (source == RankSource::host) {
+    require(device_ranks == nullptr, "device_ranks is set, but rank_source is host");
+  } else {
+    check_buffer("device_ranks", device_ranks, sizeof(int32_t));
+  }
+}
+
+void check_workspace(const void* workspace, size_t bytes, size_t needed_bytes) {
+  require(bytes >= needed_bytes, "the workspace has {} bytes, but the plan needs {}", bytes, needed_bytes);
+  if (needed_bytes > 0) check_buffer("workspace", workspace, kWorkspaceAlignment);
+}
+
+void check_weights(const Weights& weights, const Shape& shape, DType dtype, Device device) {
+  require(std::ranges::equal(weights.cores, shape.cores(), {}, &CoreView::shape),
+          "the cores do not have the shapes that the engine was made for");
+  if (weights.dtype != dtype || weights.device != device) {
+    fail(ErrorKind::invalid_argument, "the cores are {} on {}, expected {} on {}", to_string(weights.dtype),
+         to_string(weights.device), to_string(dtype), to_string(device));
+  }
+}
+
 void check_buffers(const Shape& shape, DType dtype, const Plan& plan, const Call& call) {
   const size_t element = size_of(dtype);
-  check_buffer("x", call.x, element);
+  check_x(shape, dtype, call.x, call.x_stride);
   check_buffer("y", call.y, element);
-  require(call.x_stride >= shape.in_features(), "x has a row stride of {}, expected at least its {} columns",
-          call.x_stride, shape.in_features());
   const size_t y_bytes = call.tokens * shape.out_features() * element;
   require(!overlap(call.x, ((call.tokens - 1) * call.x_stride + shape.in_features()) * element, call.y, y_bytes),
           "y overlaps x, expected separate buffers");
@@ -33,14 +59,8 @@ void check_buffers(const Shape& shape, DType dtype, const Plan& plan, const Call
     require(!overlap(call.residual, y_bytes, call.y, y_bytes),
             "residual overlaps y, expected y itself or a separate buffer");
   }
-  if (call.rank_source == RankSource::host) {
-    require(call.device_ranks == nullptr, "device_ranks is set, but rank_source is host");
-  } else {
-    check_buffer("device_ranks", call.device_ranks, sizeof(int32_t));
-  }
-  require(call.workspace_bytes >= plan.workspace_bytes, "the workspace has {} bytes, but the plan needs {}",
-          call.workspace_bytes, plan.workspace_bytes);
-  if (plan.workspace_bytes > 0) check_buffer("workspace", call.workspace, kWorkspaceAlignment);
+  check_ranks(call.rank_source, call.device_ranks);
+  check_workspace(call.workspace, call.workspace_bytes, plan.workspace_bytes);
 }
 
 }  // namespace ttfuse

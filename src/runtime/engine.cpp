@@ -134,12 +134,7 @@ void Engine::run(const Plan& plan, const void* resident, const Call& call) const
 void Engine::run(const Plan& plan, const Weights& weights, const Call& call) const {
   require(state_->residency.packs.empty() && !state_->has_plain_cores,
           "borrowed cores were given to an engine that keeps its own, expected one with max_resident_bytes = 0");
-  require(std::ranges::equal(weights.cores, spec().shape.cores(), {}, &CoreView::shape),
-          "the cores do not have the shapes that the engine was made for");
-  if (weights.dtype != dtype() || weights.device != device()) {
-    fail(ErrorKind::invalid_argument, "the cores are {} on {}, expected {} on {}", to_string(weights.dtype),
-         to_string(weights.device), to_string(dtype()), to_string(device()));
-  }
+  check_weights(weights, spec().shape, dtype(), device());
   state_->run(plan, {weights.cores, weights.dtype, dtype(), weights.bias}, nullptr, call);
 }
 

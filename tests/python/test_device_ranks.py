@@ -12,10 +12,10 @@ from reference import IN_FEATURES, OUT_FEATURES, assert_close, exact, linear, ra
 PER_TOKEN = [[1, 3, 8, 0], [99, -5, 4, 3]]
 
 
-@pytest.fixture(params=["unfrozen", "frozen", "composite"])
+@pytest.fixture(params=["unfrozen", "frozen", "training"])
 def make_layer(request):
     def make(cores, bias=None, ranks=()):
-        layer = ttfuse.TTLinear.from_cores(cores, bias, ranks).requires_grad_(request.param == "composite")
+        layer = ttfuse.TTLinear.from_cores(cores, bias, ranks).requires_grad_(request.param == "training")
         return layer.freeze(device_ranks=True) if request.param == "frozen" else layer
 
     return make

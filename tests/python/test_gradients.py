@@ -42,6 +42,36 @@ def test_a_layer_frozen_in_inference_mode_passes_second_derivatives():
     assert_gradients(found, exact(expected), [x])
 
 
+@pytest.mark.parametrize("rank", [3, torch.tensor([3, 8, 1, 3, 5], dtype=torch.int32)], ids=["host", "per_token"])
+def test_a_trainable_layer_passes_second_derivatives(rank):
+    layer = ttfuse.TTLinear.from_cores(*random_weights())
+    x = torch.randn(5, IN_FEATURES, requires_grad=True)
+    leaves = [x, *layer.parameters()]
+    ranks = torch.as_tensor(rank).expand(5).tolist()
+    rows = torch.stack([linear(row, layer.cores, layer.bias, own) for row, own in zip(x, ranks, strict=True)])
+    found, expected = (
+        torch.cat([part.flatten() for part in torch.autograd.grad(y.pow(3).sum(), leaves, create_graph=True)])
+        for y in (layer(x, rank), rows)
+    )
+    assert_gradients(found, exact(expected), leaves)
+
+
+@pytest.mark.parametrize("name", ["cores.1", "bias"])
+def test_only_some_parameters_may_train(name):
+    layer = ttfuse.TTLinear.from_cores(*random_weights()).requires_grad_(False)
+    parameter, x = layer.get_parameter(name).requires_grad_(), torch.randn(5, IN_FEATURES)
+    assert_gradients(layer(x), linear(x, layer.cores, layer.bias), [parameter])
+
+
+def test_batched_gradients():
+    layer = ttfuse.TTLinear.from_cores(*random_weights())
+    x = torch.randn(IN_FEATURES)
+    assert_close(torch.autograd.functional.jacobian(layer, x, vectorize=True), dense(layer.cores))
+    y = layer(x.requires_grad_())
+    rows = torch.vmap(lambda row: torch.autograd.grad(y, x, row)[0])(torch.eye(OUT_FEATURES))
+    assert_close(rows, dense(layer.cores))
+
+
 def test_forward_mode_keeps_its_tangent(make_layer):
     cores, bias = random_weights()
     layer = make_layer(cores, bias)

@@ -35,6 +35,19 @@ def test_compiled_layers_pass_gradients(make_layer):
     assert_close(found, exact(expected))
 
 
+def test_one_compiled_training_step_serves_every_token_count_and_rank():
+    layer = ttfuse.TTLinear.from_cores(*random_weights())
+    backend = CompileCounterWithBackend("aot_eager")
+    compiled = torch.compile(layer, backend=backend, fullgraph=True, dynamic=True)
+    for tokens, rank in [(3, 2), (17, 4), (200, 7)]:
+        x = torch.randn(tokens, IN_FEATURES, requires_grad=True)
+        results = compiled(x, rank), linear(x, layer.cores, layer.bias, rank)
+        gradients = (torch.autograd.grad(y.square().sum(), [x, *layer.parameters()]) for y in results)
+        for found, expected in zip(*gradients, strict=True):
+            assert_close(found, exact(expected))
+    assert backend.frame_count == 1
+
+
 def test_compiled_layers_follow_autocast(make_layer):
     layer = make_layer(*random_weights())
     compiled = torch.compile(layer, backend="aot_eager", fullgraph=True)
@@ -63,7 +76,10 @@ def test_opcheck():
     spec = ops.spec_of(cores, bias, [])
     _, engine_id = ops.resident_layout(resident, spec)
     x, residual = torch.randn(2, 3, IN_FEATURES), torch.randn(2, 3, OUT_FEATURES)
+    trained = [tensor.clone().requires_grad_() for tensor in (x, bias, residual, *cores)]
     for operator, arguments in [
+        (ops.linear_with_grad, (trained[0], trained[3:], trained[1], [], 4, trained[2], None)),
+        (ops.linear_backward, (residual, x, cores, [4], 4, None, True, True)),
         (ops.linear, (x, cores, bias, [4], 4, 1, residual)),
         (ops.frozen_linear, (x, resident, spec, engine_id, None, 2, residual)),
         (ops.frozen_linear_with_grad, (x.clone().requires_grad_(), resident, spec, engine_id, 4, residual, None)),

@@ -1,0 +1,80 @@
+"""Ties the fused backward pass to autograd."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+from ttfuse._composite import linear
+from ttfuse._operators import ops
+
+linear_with_grad = ops.linear_with_grad.default
+_linear_backward = ops.linear_backward.default
+
+
+def needs_gradient(*tensors: Tensor | None) -> bool:
+    if torch.is_grad_enabled():
+        for tensor in tensors:
+            if tensor is not None and tensor.requires_grad:
+                return True
+    return False
+
+
+def is_transformed() -> bool:
+    """Under forward-mode AD or torch.func, where a custom operator would drop tangents or have no batching rule."""
+    return forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active()
+
+
+def trains_fused(x: Tensor, cores: Sequence[Tensor]) -> bool:
+    """One core is a dense layer already, and the backward pass is not yet verified on a GPU."""
+    return x.is_cpu and len(cores) > 1
+
+
+def _save_for_backward(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    x, cores, bias, ctx.ranks, ctx.rank, residual, device_ranks = inputs
+    ctx.x_shape = x.shape
+    ctx.of_x, ctx.of_bias, ctx.of_residual = (t is not None and t.requires_grad for t in (x, bias, residual))
+    ctx.save_for_backward(x if any(core.requires_grad for core in cores) else None, device_ranks, *cores)
+
+
+def _composite_gradients(
+    ctx: Any, y_grad: Tensor, x: Tensor | None, device_ranks: Tensor | None, cores: list[Tensor]
+) -> list[Tensor]:
+    """What linear_backward returns, in operators that can be differentiated again."""
+    rank = ctx.rank if device_ranks is None else device_ranks
+    _, pull_back, *_ = torch.func.vjp(
+        lambda x, cores, bias: linear(x, cores, bias, rank, ctx.ranks),
+        cores[0].new_zeros(ctx.x_shape) if x is None else x,
+        cores,
+        cores[0].new_zeros(y_grad.shape[-1]),
+    )
+    x_grad, core_grads, bias_grad = pull_back(y_grad)
+    return [x_grad] * ctx.of_x + core_grads * (x is not None) + [bias_grad] * ctx.of_bias  # type: ignore[no-any-return]
+
+
+def _backward(ctx: Any, y_grad: Tensor) -> tuple[Any, ...]:
+    x, device_ranks, *cores = ctx.saved_tensors
+    is_batched = is_transformed() or torch._C._functorch.is_legacy_batchedtensor(y_grad)
+    if torch.is_grad_enabled() or is_batched or not trains_fused(y_grad, cores):
+        gradients = _composite_gradients(ctx, y_grad, x, device_ranks, cores)
+    else:
+        gradients = _linear_backward(y_grad, x, cores, ctx.ranks, ctx.rank, device_ranks, ctx.of_x, ctx.of_bias)
+    x_grad = gradients.pop(0) if ctx.of_x else None
+    bias_grad = gradients.pop() if ctx.of_bias else None
+    no_ranks_grad: list[Tensor] | None = None if ctx.ranks else []  # Autograd takes an empty list for one of tensors.
+    residual_grad = y_grad if ctx.of_residual else None
+    return x_grad, gradients or [None] * len(cores), bias_grad, no_ranks_grad, None, residual_grad, None
+
+
+def _fake_backward(y_grad: Tensor, x: Tensor | None, cores: list[Tensor], *others: Any) -> list[Tensor]:
+    *_, of_x, of_bias = others
+    x_shape = (*y_grad.shape[:-1], math.prod(core.shape[2] for core in cores))
+    shapes = [x_shape] * of_x + [core.shape for core in cores if x is not None] + [y_grad.shape[-1:]] * of_bias
+    return [y_grad.new_empty(shape) for shape in shapes]
+
+
+torch.library.register_autograd("ttfuse::linear_with_grad", _backward, setup_context=_save_for_backward)
+torch.library.register_fake("ttfuse::linear_backward", _fake_backward)

@@ -1,0 +1,159 @@
+#include "ttfuse/backward.hpp"
+
+#include <cstring>
+#include <map>
+
+#include "runtime/backends.hpp"
+#include "runtime/buffer_checks.hpp"
+#include "train/core_gradients.hpp"
+#include "tt/check.hpp"
+
+namespace ttfuse {
+
+using train::Batch;
+using train::Work;
+
+namespace {
+
+/// Tokens of one rank that are copied together. Merging the cores again for each such batch costs little.
+constexpr size_t kGatheredRows = 256;
+
+/// FP32 sums over all the batches of a call.
+struct Sums {
+  std::vector<CoreView> cores;
+  std::optional<MatrixView> bias;
+};
+
+MatrixView as_row(const void* data, DType dtype, int64_t count) { return MatrixView::row_major(data, dtype, 1, count); }
+
+void* row_of(const MatrixView& matrix, int64_t row) { return const_cast<void*>(matrix.some_rows(row, 1).data); }
+
+size_t row_bytes(const MatrixView& matrix) { return matrix.columns.count() * size_of(matrix.dtype); }
+
+MatrixView gathered(Work& work, const MatrixView& from, std::span<const int64_t> rows) {
+  const MatrixView to = work.matrix(std::ssize(rows), from.columns.count(), from.dtype);
+  if (work.is_rehearsal() || from.data == nullptr) return to;
+  for (int64_t i = 0; i < std::ssize(rows); ++i) std::memcpy(row_of(to, i), row_of(from, rows[i]), row_bytes(to));
+  return to;
+}
+
+}  // namespace
+
+struct Backward::State {
+  LayerSpec spec;
+  const Backend& backend;
+  Engine transposed;
+  train::CoreGradients core_gradients;
+
+  State(LayerSpec layer, Device device)
+      : spec(std::move(layer)),
+        backend(backend_of(device)),
+        transposed(train::borrowing_engine(spec.shape.transposed(), spec.core_dtype, device)),
+        core_gradients(spec.shape, spec.core_dtype, device, backend.cost_model()) {
+    require(spec.core_dtype != DType::f64, "the cores have dtype float64, expected float32, float16 or bfloat16");
+  }
+
+  void check(const Weights& weights, const BackwardCall& call) const {
+    check_weights(weights, spec.shape, spec.core_dtype, transposed.device());
+    require(call.tokens >= 0, "there are {} tokens, expected at least 0", call.tokens);
+    require(call.core_grads.empty() || call.core_grads.size() == weights.cores.size(),
+            "there are {} core_grads, expected none or {}, one for each core", call.core_grads.size(),
+            weights.cores.size());
+    require(call.rank_source == RankSource::host || !weights.device.is_cuda(),
+            "the ranks are on the GPU, expected a host rank for the backward pass");
+    const size_t element = size_of(spec.core_dtype);
+    for (const void* core_grad : call.core_grads) check_buffer("one of core_grads", core_grad, element);
+    if (call.tokens == 0) return;
+    check_buffer("y_grad", call.y_grad, element);
+    check_ranks(call.rank_source, call.device_ranks);
+    if (!call.core_grads.empty())
+      check_x(spec.shape, spec.core_dtype, call.x, call.x_stride == 0 ? spec.shape.in_features() : call.x_stride);
+  }
+
+  /// Returns the workspace that it uses.
+  size_t run(const Weights& weights, const BackwardCall& call, bool is_rehearsal) const {
+    size_t peak_bytes = 0;
+    Work work(backend, call, is_rehearsal, peak_bytes);
+    const auto zeros = [&](int64_t count) {
+      const MatrixView row = work.matrix(1, count);
+      work.clear(row);
+      return row;
+    };
+    Sums sums;
+    for (const CoreShape& core : std::span(spec.shape.cores()).first(call.core_grads.size()))
+      sums.cores.push_back(CoreView::contiguous(zeros(core.elements()).data, core));
+    if (call.bias_grad != nullptr) sums.bias = zeros(spec.shape.out_features());
+
+    const DType dtype = spec.core_dtype;
+    const void* x = sums.cores.empty() ? nullptr : call.x;
+    const Batch all{call.rank, MatrixView::row_major(x, dtype, call.tokens, spec.shape.in_features(), call.x_stride),
+                    MatrixView::row_major(call.y_grad, dtype, call.tokens, spec.shape.out_features())};
+    std::optional<MatrixView> x_grad;
+    if (call.x_grad != nullptr)
+      x_grad = MatrixView::row_major(call.x_grad, dtype, call.tokens, spec.shape.in_features());
+    if (call.rank_source == RankSource::host) {
+      add(work, weights, all, x_grad, sums);
+    } else {
+      add_by_rank(work, weights, tokens_by_rank(call), all, x_grad, sums);
+    }
+
+    for (size_t k = 0; k < sums.cores.size(); ++k) {
+      const int64_t count = sums.cores[k].shape.elements();
+      work.copy(as_row(sums.cores[k].data, DType::f32, count), as_row(call.core_grads[k], dtype, count));
+    }
+    if (sums.bias) work.copy(*sums.bias, as_row(call.bias_grad, dtype, spec.shape.out_features()));
+    return peak_bytes;
+  }
+
+  void add(const Work& work, const Weights& weights, Batch batch, const std::optional<MatrixView>& x_grad,
+           const Sums& sums) const {
+    batch.rank = spec.shape.active_rank(batch.rank, spec.ranks);
+    const int64_t tokens = batch.y_grad.rows.count();
+    if (tokens == 0) return;
+    if (x_grad) work.apply(transposed, train::transposed(weights), batch.rank, batch.y_grad, *x_grad);
+    if (sums.bias) work.multiply({MatrixView::ones(1, tokens), batch.y_grad, *sums.bias, true});
+    if (!sums.cores.empty()) core_gradients.add(work, weights.cores, batch, sums.cores);
+  }
+
+  /// Leaves out the tokens whose rank is not allowed.
+  [[nodiscard]] std::map<int64_t, std::vector<int64_t>> tokens_by_rank(const BackwardCall& call) const {
+    std::map<int64_t, std::vector<int64_t>> groups;
+    for (int64_t token = 0; token < call.tokens; ++token) {
+      const int64_t rank = call.device_ranks[call.rank_source == RankSource::per_token ? token : 0];
+      if (spec.shape.allows(rank, spec.ranks)) groups[spec.shape.active_rank(rank)].push_back(token);
+    }
+    return groups;
+  }
+
+  void add_by_rank(const Work& work, const Weights& weights, const std::map<int64_t, std::vector<int64_t>>& groups,
+                   const Batch& all, const std::optional<MatrixView>& x_grad, const Sums& sums) const {
+    if (x_grad) work.clear(*x_grad);
+    for (const auto& [rank, tokens] : groups) {
+      for (size_t begin = 0; begin < tokens.size(); begin += kGatheredRows) {
+        const auto rows = std::span(tokens).subspan(begin, std::min(kGatheredRows, tokens.size() - begin));
+        Work batch_work = work;
+        const Batch batch{rank, gathered(batch_work, all.x, rows), gathered(batch_work, all.y_grad, rows)};
+        std::optional<MatrixView> part;
+        if (x_grad) part = batch_work.matrix(std::ssize(rows), spec.shape.in_features(), spec.core_dtype);
+        add(batch_work, weights, batch, part, sums);
+        if (!x_grad || !part || work.is_rehearsal()) continue;
+        for (int64_t i = 0; i < std::ssize(rows); ++i)
+          std::memcpy(row_of(*x_grad, rows[i]), row_of(*part, i), row_bytes(*part));
+      }
+    }
+  }
+};
+
+Backward::Backward(LayerSpec spec, Device device) : state_(std::make_shared<State>(std::move(spec), device)) {}
+
+size_t Backward::workspace_bytes(const Weights& weights, const BackwardCall& call) const {
+  state_->check(weights, call);
+  return state_->run(weights, call, true);
+}
+
+void Backward::run(const Weights& weights, const BackwardCall& call) const {
+  check_workspace(call.workspace, call.workspace_bytes, workspace_bytes(weights, call));
+  state_->run(weights, call, false);
+}
+
+}  // namespace ttfuse

@@ -1,0 +1,53 @@
+// With the train cut into W = sum_r A_r (x) B_r, and each token's x and y_grad as matrices X and G,
+//   A_r's gradient = sum over tokens of G B_r X^T,    B_r's gradient = sum over tokens of G^T A_r X.
+// Each is the forward pass of the dual layer: two cores, G and X, whose bond is the tokens and whose inputs are the
+// terms of the other half. So the forward kernels compute them, and the intermediate is never stored.
+#pragma once
+
+#include <optional>
+
+#include "train/work.hpp"
+
+namespace ttfuse::train {
+
+/// Tokens that share a rank.
+struct Batch {
+  int64_t rank;
+  MatrixView x, y_grad;
+};
+
+class CoreGradients {
+ public:
+  CoreGradients(const Shape& shape, DType dtype, Device device, const CostModel& model);
+
+  /// Adds the batch's gradient to `core_grads`, which are FP32.
+  void add(Work work, std::span<const CoreView> cores, const Batch& batch, std::span<const CoreView> core_grads) const;
+
+ private:
+  /// The dual layer of a cut, which gives the left half's gradient, and its transpose, which gives the right's.
+  struct Duals {
+    Engine left, right;
+  };
+  struct Route {
+    int cut;
+    /// Null where it is quicker to form W's gradient, a block at a time.
+    const Duals* duals;
+  };
+  struct Halves {
+    MatrixView left, right;
+  };
+
+  [[nodiscard]] Route choose_route(std::span<const CoreView> cores, const Batch& batch) const;
+  [[nodiscard]] int64_t chunk_tokens(int64_t tokens) const;
+  void through_duals(Work work, const Duals& duals, const Batch& batch, Halves values, const Halves& grads) const;
+  static void through_dense(Work work, const Factoring& factors, const Batch& batch, const Halves& values,
+                            const Halves& grads);
+
+  Shape shape_;
+  DType dtype_, dual_dtype_;
+  const CostModel& model_;
+  int64_t most_chunk_tokens_;
+  std::vector<std::optional<Duals>> duals_;  ///< By cut.
+};
+
+}  // namespace ttfuse::train

@@ -1,0 +1,66 @@
+#include "train/merged_half.hpp"
+
+namespace ttfuse::train {
+namespace {
+
+/// Rows are (bond reached, out, in), and columns the bond left behind.
+MatrixView core_matrix(const Half::Step& step, DType dtype) {
+  return {
+      step.data, dtype,
+      Index::over({{step.rank_to, step.to_stride}, {step.out_mode, step.out_stride}, {step.in_mode, step.in_stride}}),
+      Index::over({{step.rank_from, step.from_stride}})};
+}
+
+}  // namespace
+
+MergedHalf::MergedHalf(Work& work, const Half& half, Side side, DType dtype)
+    : half_(half), side_(side), dtype_(dtype), partials_{MatrixView::ones(1, 1)} {
+  for (int s = 0; s < half.count; ++s) {
+    const Half::Step& step = half.steps[s];
+    partials_.push_back(work.matrix(step.rank_to, partials_[s].columns.count() * step.out_mode * step.in_mode));
+    work.multiply({core_matrix(step, dtype), partials_[s], split_at(s, partials_[s + 1])});
+  }
+}
+
+void MergedHalf::add_core_grads(Work work, MatrixView terms_grad, const Half& core_grads) const {
+  for (int s = half_.count - 1; s >= 0; --s) {
+    const MatrixView after = split_at(s, terms_grad);
+    work.multiply({after, partials_[s].transposed(), core_matrix(core_grads.steps[s], DType::f32), true});
+    if (s == 0) break;
+    terms_grad = work.matrix(partials_[s].rows.count(), partials_[s].columns.count());
+    work.multiply({core_matrix(half_.steps[s], dtype_).transposed(), after, terms_grad});
+  }
+}
+
+/// The partial product after a step, with the rows of that step's core and the columns of the product before it.
+MatrixView MergedHalf::split_at(int step, const MatrixView& partial) const {
+  int64_t outs = 1;
+  int64_t ins = 1;
+  for (const Half::Step& earlier : std::span(half_.steps).first(step)) {
+    outs *= earlier.out_mode;
+    ins *= earlier.in_mode;
+  }
+  const Half::Step& core = half_.steps[step];
+  const int64_t width = ins * core.in_mode;
+  const Index::Digit bond{core.rank_to, partial.columns.count()};
+  // The left half grows at its least significant digits, and the right half at its most significant.
+  if (side_ == Side::left) {
+    return {partial.data, partial.dtype, Index::over({bond, {core.out_mode, width}, {core.in_mode, 1}}),
+            Index::over({{outs, core.out_mode * width}, {ins, core.in_mode}})};
+  }
+  return {partial.data, partial.dtype, Index::over({bond, {core.out_mode, outs * width}, {core.in_mode, ins}}),
+          Index::over({{outs, width}, {ins, 1}})};
+}
+
+double MergedHalf::predicted_us(const CostModel& model, const Half& half) {
+  double us = 0;
+  int64_t entries = 1;
+  for (const Half::Step& step : std::span(half.steps).first(half.count)) {
+    const int64_t modes = step.out_mode * step.in_mode;
+    us += 3 * model.multiply_us(DType::f32, step.rank_to * modes, entries, step.rank_from);
+    entries *= modes;
+  }
+  return us;
+}
+
+}  // namespace ttfuse::train

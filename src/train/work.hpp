@@ -1,0 +1,96 @@
+#pragma once
+
+#include <utility>
+
+#include "plan/backend.hpp"
+#include "tt/integer.hpp"
+#include "ttfuse/backward.hpp"
+
+namespace ttfuse::train {
+
+/// Hands out a call's workspace and runs its steps. A rehearsal skips the steps, so that one routine both sizes the
+/// workspace and uses it. What a copy takes is free again when that copy ends.
+class Work {
+ public:
+  Work(const Backend& backend, const BackwardCall& call, bool is_rehearsal, size_t& peak_bytes)
+      : backend_(backend), call_(call), is_rehearsal_(is_rehearsal), peak_bytes_(peak_bytes) {}
+
+  [[nodiscard]] bool is_rehearsal() const { return is_rehearsal_; }
+
+  /// Null in a rehearsal.
+  void* take(size_t bytes) {
+    const size_t offset = std::exchange(used_bytes_, used_bytes_ + round_up(bytes, Engine::kResidentAlignment));
+    peak_bytes_ = std::max(peak_bytes_, used_bytes_);
+    return is_rehearsal_ ? nullptr : static_cast<std::byte*>(call_.workspace) + offset;
+  }
+
+  MatrixView matrix(int64_t rows, int64_t columns, DType dtype = DType::f32) {
+    return MatrixView::row_major(take(rows * columns * size_of(dtype)), dtype, rows, columns);
+  }
+
+  void multiply(const Product& product) const {
+    if (!is_rehearsal_ && product.c.rows.count() > 0) backend_.multiply(product, call_.stream, call_.threads);
+  }
+
+  /// For matrices whose rows and columns are one axis each.
+  void copy(const MatrixView& from, const MatrixView& to, bool accumulate = false) const {
+    multiply({MatrixView::ones(1, 1), as_row(from), as_row(to), accumulate});
+  }
+
+  void clear(const MatrixView& matrix) const {
+    multiply({MatrixView::ones(matrix.rows.count(), 0), MatrixView::ones(0, matrix.columns.count()), matrix});
+  }
+
+  /// `matrix` itself if it has that type, or else a copy that does.
+  MatrixView converted(const MatrixView& matrix, DType dtype) {
+    if (matrix.dtype == dtype) return matrix;
+    const MatrixView to = this->matrix(matrix.rows.count(), matrix.columns.count(), dtype);
+    copy(matrix, to);
+    return to;
+  }
+
+  /// The forward pass of a layer, between packed matrices.
+  void apply(const Engine& engine, const Weights& weights, int64_t rank, const MatrixView& x,
+             const MatrixView& y) const {
+    const Plan plan = engine.plan(x.rows.count(), rank);
+    void* workspace = Work(*this).take(plan.workspace_bytes);
+    if (is_rehearsal_) return;
+    engine.run(plan, weights,
+               {.x = x.data,
+                .y = const_cast<void*>(y.data),
+                .tokens = x.rows.count(),
+                .rank = rank,
+                .workspace = workspace,
+                .workspace_bytes = plan.workspace_bytes,
+                .stream = call_.stream,
+                .threads = call_.threads});
+  }
+
+ private:
+  static MatrixView as_row(const MatrixView& matrix) {
+    return {matrix.data, matrix.dtype, {}, Index::over({matrix.rows.fastest(), matrix.columns.fastest()})};
+  }
+
+  const Backend& backend_;
+  const BackwardCall& call_;
+  bool is_rehearsal_;
+  size_t used_bytes_ = 0;
+  size_t& peak_bytes_;
+};
+
+/// An engine for cores that are read afresh on every call.
+inline Engine borrowing_engine(Shape shape, DType dtype, Device device) {
+  return {{std::move(shape), dtype}, {.device = device, .max_resident_bytes = 0}};
+}
+
+/// W's transpose is the train of the transposed cores.
+inline Weights transposed(Weights weights) {
+  for (CoreView& core : weights.cores) {
+    std::swap(core.shape.out_mode, core.shape.in_mode);
+    std::swap(core.strides[1], core.strides[2]);
+  }
+  weights.bias = nullptr;
+  return weights;
+}
+
+}  // namespace ttfuse::train
