@@ -54,6 +54,20 @@ def two_gemms(cores: Sequence[Tensor], cut: Cut) -> Form:
     return right_first if cut.right_first else left_first
 
 
+def likely_cuts(layer: Layer) -> list[Cut]:
+    cuts = layer.cuts()[:_CUTS_TRIED]
+    return [cut for cut in cuts if cut.multiply_adds <= _MOST_EXTRA_WORK * cuts[0].multiply_adds]
+
+
+def two_einsums(cores: Sequence[Tensor], cut: Cut, x: Tensor) -> Tensor:
+    """Copies more than two_gemms, but its backward pass keeps no gradient for each token."""
+    left, right = merge(cores[: cut.cores_on_left])[0], merge(cores[cut.cores_on_left :])[..., 0]
+    x = x.view(len(x), left.shape[1], -1)
+    if cut.right_first:
+        return torch.einsum("oir,tirp->top", left, torch.einsum("tij,rpj->tirp", x, right)).flatten(1)
+    return torch.einsum("torj,rpj->top", torch.einsum("oir,tij->torj", left, x), right).flatten(1)
+
+
 def tensorly_torch(layer: Layer, cores: Sequence[Tensor]) -> Form:
     import tltorch  # Takes seconds, which a quick run saves.
 
@@ -74,9 +88,7 @@ def tt_peers(layer: Layer, cores: Sequence[Tensor], quick: bool) -> list[tuple[s
     """Forms that own copies of `cores`. A name comes once for each variant, and its fastest counts."""
     cores = [core.clone() for core in cores]
     forms: list[tuple[str, Form]] = [("rebuild_gemm", partial(rebuild_gemm, cores))]
-    cuts = layer.cuts()[:_CUTS_TRIED]
-    most_work = _MOST_EXTRA_WORK * cuts[0].multiply_adds
-    forms += [("two_gemms", two_gemms(cores, cut)) for cut in cuts if cut.multiply_adds <= most_work]
+    forms += [("two_gemms", two_gemms(cores, cut)) for cut in likely_cuts(layer)]
     if quick:
         return forms
     forms.append(("einsum", partial(einsum, cores)))

@@ -37,8 +37,9 @@ def step_of(forward: Form, weights: Sequence[Tensor], y_grad: Tensor) -> Step:
 def peer_forwards(layer: Layer, cores: Sequence[Tensor], tokens: int) -> dict[str, Form]:
     """Each merges its halves inside the step, since they change with every update."""
     forwards: dict[str, Form] = {"rebuild_gemm": partial(peers.rebuild_gemm, cores)}
-    for number, cut in enumerate(layer.cuts()[:_CUTS_TRIED]):
+    for number, cut in enumerate(peers.likely_cuts(layer)[:_CUTS_TRIED]):
         forwards[f"two_gemms_{number}"] = partial(lambda cut, x: peers.two_gemms(cores, cut)(x), cut)
+        forwards[f"two_einsums_{number}"] = partial(peers.two_einsums, cores, cut)
     if tokens * max(layer.bonds) * max(layer.in_features, layer.out_features) <= _MOST_INTERMEDIATE_VALUES:
         forwards["einsum"] = partial(peers.einsum, cores)
     return forwards
@@ -71,7 +72,7 @@ def measure(layer: Layer, tokens: int, device: str, dtype: torch.dtype) -> dict[
     exact_cores = [core.double().requires_grad_() for core in cores]
     exact = step_of(partial(peers.einsum, exact_cores), exact_cores, y_grad.double())(x.double())
     for found, expected in zip(ours(x), exact, strict=True):
-        check("ttfuse", f"{layer.name} {bonds}", found.flatten()[None], expected.flatten()[None])
+        check("ttfuse", f"{layer.name} {bonds}", found, expected)
 
     def time(step: Step) -> float:
         return timer([lambda x: step(x)[0]])

@@ -193,15 +193,33 @@ class BoxMerger {
   std::array<float, kMaxBond> widened_;
 };
 
+/// Terms that lie apart in a lone core go a few at a time, so that a box keeps whole runs of memory. A single row or
+/// column is one run however it is cut.
+int64_t terms_at_once(const Half& half, const Region& region, const FactorLayout& layout) {
+  constexpr int64_t kLeastTerms = 4;
+  const Half::Step& step = half.steps[0];
+  const int64_t rows = region.rows.size();
+  const int64_t columns = region.columns.size();
+  if (half.count != 1 || std::min(rows, columns) <= 1 || step.to_stride < std::max(step.out_stride, step.in_stride))
+    return region.terms.size();
+  const int64_t unit = layout.term_rows % layout.strip_rows == 0 ? layout.cell.terms : layout.strip_rows;
+  return round_up(std::max(kLeastTerms, kStateFloats / 2 / (rows * columns)), unit);
+}
+
 }  // namespace
 
 void merge(const Kernels& kernels, const Half& half, DType dtype, const Region& region, const FactorLayout& layout,
            float* to) {
-  BoxMerger merger(kernels, half, dtype, region);
-  BoxSplitter(half, region, kStateFloats, kMaxSide, [&](const Box& box) {
-    merger.multiply_out(box);
-    merger.place(layout, to);
-  }).run();
+  const int64_t terms = terms_at_once(half, region, layout);
+  for (int64_t done = 0; done < region.terms.size(); done += terms) {
+    Region part = region;
+    part.terms = {region.terms.begin + done, std::min(region.terms.end, region.terms.begin + done + terms)};
+    BoxMerger merger(kernels, half, dtype, part);
+    BoxSplitter(half, part, kStateFloats, kMaxSide, [&](const Box& box) {
+      merger.multiply_out(box);
+      merger.place(layout, to + layout.offset(done, 0, 0));
+    }).run();
+  }
 }
 
 }  // namespace ttfuse::cpu
