@@ -66,7 +66,7 @@ class CpuBackend final : public Backend {
 
   void multiply(const Product& product, Stream /*stream*/, int threads) const override {
     const double us =
-        model_.multiply_us(product.a.dtype, product.c.rows.count(), product.c.columns.count(), product.b.rows.count());
+        model_.multiply_us(product.a.dtype, product.c.rows.count(), product.c.columns.count(), product.depth());
     with_team(threads, us, [&](const Team& team) { cpu::multiply(kernels_, team, product); });
   }
 

@@ -14,10 +14,61 @@
 HWY_BEFORE_NAMESPACE();
 namespace ttfuse::cpu::HWY_NAMESPACE {
 
+/// Columns that are neighbours in memory come four at a time: a 128-bit block of each row.
+constexpr int64_t kBlockColumns = 4;
+
 template <class T>
-void widen_from(Matrix from, float* to) {
-  if (from.row_stride == from.columns * from.column_stride) from.columns *= std::exchange(from.rows, 1);
-  for (int64_t row = 0; row < from.rows; ++row, to += from.columns) {
+HWY_INLINE Vector load_into_every_block(const T* from) {
+  if constexpr (std::is_same_v<T, float>) {
+    return hn::LoadDup128(Floats(), from);
+  } else {
+    const hn::Full128<float> block;
+    const auto values = hn::PromoteTo(block, hn::LoadU(hn::Rebind<T, decltype(block)>(), from));
+    return hn::BroadcastBlock<0>(hn::ResizeBitCast(Floats(), values));
+  }
+}
+
+/// Loads a block of each row and transposes them, at a fraction of the cost of four gathers.
+template <class T, class Offset>
+HWY_INLINE std::array<Vector, kBlockColumns> load_columns(const T* from, const Offset* rows) {
+  const auto blocks = [&](int64_t row) HWY_ATTR {
+    Vector values = load_into_every_block(from + rows[row]);
+    for (int64_t lane = kBlockColumns; lane < kLanes; lane += kBlockColumns) {
+      values = hn::IfThenElse(hn::FirstN(Floats(), lane), values, load_into_every_block(from + rows[lane + row]));
+    }
+    return values;
+  };
+  const std::array in{blocks(0), blocks(1), blocks(2), blocks(3)};
+  const std::array low{hn::InterleaveLower(Floats(), in[0], in[2]), hn::InterleaveLower(Floats(), in[1], in[3])};
+  const std::array high{hn::InterleaveUpper(Floats(), in[0], in[2]), hn::InterleaveUpper(Floats(), in[1], in[3])};
+  return {hn::InterleaveLower(Floats(), low[0], low[1]), hn::InterleaveUpper(Floats(), low[0], low[1]),
+          hn::InterleaveLower(Floats(), high[0], high[1]), hn::InterleaveUpper(Floats(), high[0], high[1])};
+}
+
+/// For a matrix of at least four rows, which are neighbours.
+template <class T>
+void widen_transposing(const Matrix from, float* to, int64_t pitch) {
+  for (int64_t column = 0; column < from.columns; column += kLanes) {
+    const int64_t count = std::min(kLanes, from.columns - column);
+    std::array<int64_t, kLanes> offsets;
+    for (int64_t lane = 0; lane < kLanes; ++lane)
+      offsets[lane] = (column + std::min(lane, count - 1)) * from.column_stride;
+    for (int64_t next = 0; next < from.rows; next += kBlockColumns) {
+      const int64_t row = std::min(next, from.rows - kBlockColumns);  // The last block may overlap the one before.
+      const auto loaded = load_columns(static_cast<const T*>(from.data) + row, offsets.data());
+#pragma GCC unroll 4
+      for (int64_t i = 0; i < kBlockColumns; ++i) store(loaded[i], to + (row + i) * pitch + column, count);
+    }
+  }
+}
+
+template <class T>
+void widen_from(Matrix from, float* to, int64_t pitch) {
+  if (pitch == from.columns && from.row_stride == from.columns * from.column_stride)
+    from.columns *= std::exchange(from.rows, 1);
+  if (from.row_stride == 1 && from.column_stride != 1 && std::min(from.rows, from.columns) >= kBlockColumns)
+    return widen_transposing<T>(from, to, pitch);
+  for (int64_t row = 0; row < from.rows; ++row, to += pitch) {
     const T* values = static_cast<const T*>(from.data) + row * from.row_stride;
     if (from.column_stride == 1) {
       for (int64_t at = 0; at < from.columns; at += kLanes) {
@@ -31,10 +82,10 @@ void widen_from(Matrix from, float* to) {
   }
 }
 
-inline void widen(const Matrix& from, float* to) {
-  if (from.dtype == DType::f32) widen_from<float>(from, to);
-  if (from.dtype == DType::f16) widen_from<hwy::float16_t>(from, to);
-  if (from.dtype == DType::bf16) widen_from<hwy::bfloat16_t>(from, to);
+inline void widen(const Matrix& from, float* to, int64_t pitch) {
+  if (from.dtype == DType::f32) widen_from<float>(from, to, pitch);
+  if (from.dtype == DType::f16) widen_from<hwy::float16_t>(from, to, pitch);
+  if (from.dtype == DType::bf16) widen_from<hwy::bfloat16_t>(from, to, pitch);
 }
 
 /// Cells of `even` and `odd`, rounded to BF16.
@@ -66,25 +117,6 @@ inline void pair_columns(float* values, int64_t rows, int64_t columns, int64_t r
     auto* halves = reinterpret_cast<hwy::bfloat16_t*>(values);
     for (int64_t at = 0; at < columns; at += kLanes) store(load(values + at, columns - at), halves + at, kLanes);
   }
-}
-
-/// Columns that are neighbours in memory come four at a time: a 128-bit block of each row.
-constexpr int64_t kBlockColumns = 4;
-
-/// Loads a block of each row and transposes them, at a fraction of the cost of four gathers.
-HWY_INLINE std::array<Vector, kBlockColumns> load_columns(const float* from, const int32_t* rows) {
-  const auto blocks = [&](int64_t row) HWY_ATTR {
-    Vector values = hn::LoadDup128(Floats(), from + rows[row]);
-    for (int64_t lane = kBlockColumns; lane < kLanes; lane += kBlockColumns) {
-      values = hn::IfThenElse(hn::FirstN(Floats(), lane), values, hn::LoadDup128(Floats(), from + rows[lane + row]));
-    }
-    return values;
-  };
-  const std::array in{blocks(0), blocks(1), blocks(2), blocks(3)};
-  const std::array low{hn::InterleaveLower(Floats(), in[0], in[2]), hn::InterleaveLower(Floats(), in[1], in[3])};
-  const std::array high{hn::InterleaveUpper(Floats(), in[0], in[2]), hn::InterleaveUpper(Floats(), in[1], in[3])};
-  return {hn::InterleaveLower(Floats(), low[0], low[1]), hn::InterleaveUpper(Floats(), low[0], low[1]),
-          hn::InterleaveLower(Floats(), high[0], high[1]), hn::InterleaveUpper(Floats(), high[0], high[1])};
 }
 
 template <bool kPairs>

@@ -78,14 +78,17 @@ struct Kernels {
   std::string_view target;  ///< Highway's name for the instruction set.
   CpuTraits traits;
   void (*gemm)(const Gemm& gemm);
-  /// Writes packed rows of floats.
-  void (*widen)(const Matrix& from, float* to);
+  /// Writes rows of floats, `pitch` apart.
+  void (*widen_to_pitch)(const Matrix& from, float* to, int64_t pitch);
   /// Rounds `groups` packed matrices to BF16 in place, making cells of rows 0 and 1, 2 and 3, and so on.
   void (*pair_rows)(float* values, int64_t groups, int64_t rows, int64_t columns);
   /// Rounds the first `columns` of each row to BF16 in place, making cells of neighbours. Rows are whole vectors.
   void (*pair_columns)(float* values, int64_t rows, int64_t columns, int64_t row_stride);
   void (*place)(const Placement& placement);
   void (*finish)(const Epilogue& epilogue);
+
+  /// Writes packed rows of floats.
+  void widen(const Matrix& from, float* to) const { widen_to_pitch(from, to, from.columns); }
 };
 
 /// Those that this CPU can run, best first.

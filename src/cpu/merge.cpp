@@ -121,11 +121,23 @@ class BoxMerger {
   }
 
   void copy_first(const Half::Step& step, bool in_fastest) {
+    const Matrix term = in_fastest
+                            ? Matrix{step.data, dtype_, step.out_mode, step.in_mode, step.out_stride, step.in_stride}
+                            : Matrix{step.data, dtype_, step.in_mode, step.out_mode, step.in_stride, step.out_stride};
+    const int64_t entries = term.rows * term.columns;
+    // Where the terms are neighbours, one row of all of them is a transposition.
+    if (step.to_stride == 1 && step.rank_to > 1 && term.columns > 1) {
+      for (int64_t row = 0; row < term.rows; ++row) {
+        kernels_.widen_to_pitch({advanced(term.data, dtype_, row * term.row_stride), dtype_, step.rank_to, term.columns,
+                                 1, term.column_stride},
+                                state() + row * term.columns, entries);
+      }
+      return;
+    }
     for (int64_t to = 0; to < step.rank_to; ++to) {
-      const void* data = advanced(step.data, dtype_, to * step.to_stride);
-      kernels_.widen(in_fastest ? Matrix{data, dtype_, step.out_mode, step.in_mode, step.out_stride, step.in_stride}
-                                : Matrix{data, dtype_, step.in_mode, step.out_mode, step.in_stride, step.out_stride},
-                     state() + to * step.out_mode * step.in_mode);
+      Matrix own = term;
+      own.data = advanced(term.data, dtype_, to * step.to_stride);
+      kernels_.widen(own, state() + to * entries);
     }
   }
 

@@ -30,17 +30,18 @@ void for_each_patch(const MatrixView& matrix, Range rows, Range columns, const a
 
 bool runs_along(const Index& index) { return index.fastest().stride == 1; }
 
-/// Rough cycles with the vectors along c's columns. Where those are not neighbours, values move one at a time.
+/// Rough cycles with the vectors along c's columns.
 int64_t cycles_of(const Product& product, int64_t lanes) {
   const int64_t rows = product.c.rows.count();
   const int64_t columns = product.c.columns.count();
-  const int64_t depth = product.b.rows.count();
-  const auto row_cycles = [&](const Index& index) {
-    constexpr int64_t kRunCycles = 20;
-    return runs_along(index) ? kRunCycles * ceil_div(columns, index.fastest().count) : kRunCycles + 2 * columns;
+  const int64_t depth = product.depth();
+  const auto copy_cycles = [&](const MatrixView& matrix) {
+    const int64_t values = matrix.rows.count() * columns;
+    if (runs_along(matrix.columns)) return values / std::min(lanes, matrix.columns.fastest().count) * 2;
+    return runs_along(matrix.rows) ? values / 2 : values * 2;
   };
-  return rows * (ceil_div(columns, lanes) * depth / 2 + row_cycles(product.c.columns)) +
-         ceil_div(rows, kSide) * depth * row_cycles(product.b.columns);
+  return rows * ceil_div(columns, lanes) * (depth / 2 + 2) + copy_cycles(product.c) +
+         ceil_div(rows, kSide) * copy_cycles(product.b);
 }
 
 class BlockMultiplier {
@@ -54,8 +55,12 @@ class BlockMultiplier {
   void run(Range rows, Range columns) {
     const int64_t lanes = kernels_.traits.lanes;
     const int64_t pitch = round_up(columns.size(), lanes);
-    const int64_t depth = product_.b.rows.count();
-    if (depth == 0) std::fill_n(c_.data(), rows.size() * pitch, 0.0F);
+    const int64_t depth = product_.depth();
+    if (product_.is_copy) {
+      gather(product_.b, rows, columns, c_.data(), pitch);
+    } else if (depth == 0) {
+      std::fill_n(c_.data(), rows.size() * pitch, 0.0F);
+    }
     for (int64_t block = 0; block * kSide < depth; ++block) {
       const Range steps = block_of(depth, kSide, block);
       // a is broadcast, so it may stay in the order that it has.
@@ -79,9 +84,10 @@ class BlockMultiplier {
                      .pairs = pairs_,
                      .accumulate = block > 0});
     }
-    for_each_patch(product_.c, rows, columns, [&](const Run& down, const Run& across) {
-      store(&c_[down.place * pitch + across.place], pitch, down, across);
-    });
+    if (!runs_along(product_.c.rows) || runs_along(product_.c.columns))
+      return store(c_.data(), pitch, product_.c, rows, columns);
+    kernels_.widen({c_.data(), DType::f32, columns.size(), rows.size(), 1, pitch}, b_.data());
+    store(b_.data(), rows.size(), product_.c.transposed(), columns, rows);
   }
 
  private:
@@ -89,28 +95,28 @@ class BlockMultiplier {
     if (from.data == nullptr || pitch > columns.size()) std::fill_n(to, rows.size() * pitch, 1.0F);
     if (from.data == nullptr) return;
     for_each_patch(from, rows, columns, [&](const Run& down, const Run& across) {
-      // widen writes packed rows.
-      const int64_t together = across.count == pitch ? down.count : 1;
-      for (int64_t row = 0; row < down.count; row += together) {
-        kernels_.widen({from.at(down.offset + row * down.stride + across.offset), from.dtype, together, across.count,
-                        down.stride, across.stride},
-                       to + (down.place + row) * pitch + across.place);
-      }
+      kernels_.widen_to_pitch(
+          {from.at(down.offset + across.offset), from.dtype, down.count, across.count, down.stride, across.stride},
+          to + down.place * pitch + across.place, pitch);
     });
   }
 
-  /// The epilogue needs y's columns to be neighbours: those of c, or else its rows, or else one value at a time.
-  void store(const float* sums, int64_t pitch, const Run& down, const Run& across) const {
-    const auto finish = [&](const Matrix& patch, int64_t offset, int64_t row_stride) {
-      void* y = const_cast<void*>(product_.c.at(down.offset + across.offset + offset));
-      kernels_.finish(
-          {patch, y, nullptr, product_.accumulate ? y : nullptr, product_.c.dtype, row_stride, Activation::none});
-    };
-    if (across.stride == 1) return finish({sums, DType::f32, down.count, across.count, pitch, 1}, 0, down.stride);
-    const int64_t together = down.stride == 1 ? down.count : 1;
-    for (int64_t row = 0; row < down.count; row += together) {
-      finish({sums + row * pitch, DType::f32, across.count, together, 1, pitch}, row * down.stride, across.stride);
-    }
+  void store(const float* sums, int64_t pitch, const MatrixView& to, Range rows, Range columns) const {
+    for_each_patch(to, rows, columns, [&](const Run& down, const Run& across) {
+      // The epilogue writes columns that are neighbours.
+      const int64_t together = across.stride == 1 ? across.count : 1;
+      for (int64_t column = 0; column < across.count; column += together) {
+        void* y = const_cast<void*>(to.at(down.offset + across.offset + column * across.stride));
+        kernels_.finish(
+            {.sums = {sums + down.place * pitch + across.place + column, DType::f32, down.count, together, pitch, 1},
+             .y = y,
+             .bias = nullptr,
+             .residual = product_.accumulate ? y : nullptr,
+             .dtype = to.dtype,
+             .y_row_stride = down.stride,
+             .activation = Activation::none});
+      }
+    });
   }
 
   const Kernels& kernels_;
@@ -131,7 +137,7 @@ void multiply(const Kernels& kernels, const Team& team, const Product& given) {
   const int64_t height = round_up(ceil_div(rows, row_blocks), std::min(rows, kernels.traits.tile_rows));
 
   const int64_t panel = kCpuTileStrips * lanes;
-  const int64_t widest = kBlockFloats / std::max(height, std::min(product.b.rows.count(), kSide)) / panel * panel;
+  const int64_t widest = kBlockFloats / std::max(height, std::min(product.depth(), kSide)) / panel * panel;
   const int64_t least_column_blocks = round_up(ceil_div(columns, widest), ceil_div(team.size, row_blocks));
   const int64_t width = round_up(ceil_div(columns, least_column_blocks), panel);
 

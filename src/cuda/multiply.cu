@@ -26,8 +26,8 @@ __global__ __launch_bounds__(kSide* kSide) void multiply_kernel(const __grid_con
   const int64_t column_tiles = ceil_div(p.c.columns.count(), kSide);
   const int64_t row = blockIdx.x / column_tiles * kSide + threadIdx.y;
   const int64_t column = blockIdx.x % column_tiles * kSide + threadIdx.x;
-  float sum = 0;
-  for (int64_t step = 0; step < p.b.rows.count(); step += kSide) {
+  float sum = p.is_copy ? entry_or_zero(p.b, row, column) : 0;
+  for (int64_t step = 0; step < p.depth(); step += kSide) {
     a[threadIdx.y][threadIdx.x] = entry_or_zero(p.a, row, step + threadIdx.x);
     b[threadIdx.y][threadIdx.x] = entry_or_zero(p.b, step + threadIdx.y, column);
     __syncthreads();

@@ -13,6 +13,7 @@ namespace ttfuse {
 struct Index {
   struct Digit {
     int64_t count = 1, stride = 0;
+    bool operator==(const Digit&) const = default;
   };
   std::array<Digit, 3> digits;
 
@@ -33,6 +34,7 @@ struct Index {
     return index;
   }
 
+  bool operator==(const Index&) const = default;
   [[nodiscard]] constexpr int64_t count() const { return digits[0].count * digits[1].count * digits[2].count; }
   [[nodiscard]] constexpr const Digit& fastest() const { return digits[2]; }
   [[nodiscard]] constexpr int64_t offset(int64_t at) const {
@@ -52,6 +54,7 @@ struct MatrixView {
   }
   static MatrixView ones(int64_t rows, int64_t columns) { return row_major(nullptr, DType::f32, rows, columns); }
 
+  bool operator==(const MatrixView&) const = default;
   [[nodiscard]] MatrixView transposed() const { return {data, dtype, columns, rows}; }
   [[nodiscard]] const void* at(int64_t offset) const {
     return data == nullptr ? nullptr : static_cast<const std::byte*>(data) + offset * size_of(dtype);
@@ -69,8 +72,16 @@ struct MatrixView {
 struct Product {
   MatrixView a, b, c;
   bool accumulate = false;  ///< Adds to c.
+  bool is_copy = false;     ///< a is the identity, and is not read.
 
-  [[nodiscard]] Product transposed() const { return {b.transposed(), a.transposed(), c.transposed(), accumulate}; }
+  static Product copy(const MatrixView& from, const MatrixView& to, bool accumulate = false) {
+    return {from, from, to, accumulate, true};
+  }
+
+  [[nodiscard]] constexpr int64_t depth() const { return is_copy ? 0 : b.rows.count(); }
+  [[nodiscard]] Product transposed() const {
+    return {b.transposed(), a.transposed(), c.transposed(), accumulate, is_copy};
+  }
 };
 
 }  // namespace ttfuse

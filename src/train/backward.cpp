@@ -24,8 +24,6 @@ struct Sums {
   std::optional<MatrixView> bias;
 };
 
-MatrixView as_row(const void* data, DType dtype, int64_t count) { return MatrixView::row_major(data, dtype, 1, count); }
-
 void* row_of(const MatrixView& matrix, int64_t row) { return const_cast<void*>(matrix.some_rows(row, 1).data); }
 
 size_t row_bytes(const MatrixView& matrix) { return matrix.columns.count() * size_of(matrix.dtype); }
@@ -74,17 +72,22 @@ struct Backward::State {
   size_t run(const Weights& weights, const BackwardCall& call, bool is_rehearsal) const {
     size_t peak_bytes = 0;
     Work work(backend, call, is_rehearsal, peak_bytes);
-    const auto zeros = [&](int64_t count) {
-      const MatrixView row = work.matrix(1, count);
-      work.clear(row);
-      return row;
+    const DType dtype = spec.core_dtype;
+    // Each sum and its result, which for FP32 are the same.
+    std::vector<std::pair<MatrixView, MatrixView>> results;
+    const auto sum_for = [&](void* gradient, int64_t count) {
+      const MatrixView result = MatrixView::row_major(gradient, dtype, 1, count);
+      const MatrixView sum = dtype == DType::f32 ? result : work.matrix(1, count);
+      work.clear(sum);
+      return results.emplace_back(sum, result).first;
     };
     Sums sums;
-    for (const CoreShape& core : std::span(spec.shape.cores()).first(call.core_grads.size()))
-      sums.cores.push_back(CoreView::contiguous(zeros(core.elements()).data, core));
-    if (call.bias_grad != nullptr) sums.bias = zeros(spec.shape.out_features());
+    for (size_t k = 0; k < call.core_grads.size(); ++k) {
+      const CoreShape& core = spec.shape.cores()[k];
+      sums.cores.push_back(CoreView::contiguous(sum_for(call.core_grads[k], core.elements()).data, core));
+    }
+    if (call.bias_grad != nullptr) sums.bias = sum_for(call.bias_grad, spec.shape.out_features());
 
-    const DType dtype = spec.core_dtype;
     const void* x = sums.cores.empty() ? nullptr : call.x;
     const Batch all{call.rank, MatrixView::row_major(x, dtype, call.tokens, spec.shape.in_features(), call.x_stride),
                     MatrixView::row_major(call.y_grad, dtype, call.tokens, spec.shape.out_features())};
@@ -97,11 +100,9 @@ struct Backward::State {
       add_by_rank(work, weights, tokens_by_rank(call), all, x_grad, sums);
     }
 
-    for (size_t k = 0; k < sums.cores.size(); ++k) {
-      const int64_t count = sums.cores[k].shape.elements();
-      work.copy(as_row(sums.cores[k].data, DType::f32, count), as_row(call.core_grads[k], dtype, count));
+    for (const auto& [sum, result] : results) {
+      if (sum != result) work.copy(sum, result);
     }
-    if (sums.bias) work.copy(*sums.bias, as_row(call.bias_grad, dtype, spec.shape.out_features()));
     return peak_bytes;
   }
 

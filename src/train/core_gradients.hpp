@@ -28,10 +28,14 @@ class CoreGradients {
   struct Duals {
     Engine left, right;
   };
+  enum class Method {
+    duals,
+    lowrank,  ///< One half holds all the input, so the intermediate is a few values a token.
+    dense,    ///< Forms W's gradient, a block at a time.
+  };
   struct Route {
     int cut;
-    /// Null where it is quicker to form W's gradient, a block at a time.
-    const Duals* duals;
+    Method method;
   };
   struct Halves {
     MatrixView left, right;
@@ -40,11 +44,13 @@ class CoreGradients {
   [[nodiscard]] Route choose_route(std::span<const CoreView> cores, const Batch& batch) const;
   [[nodiscard]] int64_t chunk_tokens(int64_t tokens) const;
   void through_duals(Work work, const Duals& duals, const Batch& batch, Halves values, const Halves& grads) const;
+  void through_lowrank(Work work, bool left_is_input, const Batch& batch, const Halves& values,
+                       const Halves& grads) const;
   static void through_dense(Work work, const Factoring& factors, const Batch& batch, const Halves& values,
                             const Halves& grads);
 
   Shape shape_;
-  DType dtype_, dual_dtype_;
+  DType dtype_, half_dtype_;
   const CostModel& model_;
   int64_t most_chunk_tokens_;
   std::vector<std::optional<Duals>> duals_;  ///< By cut.

@@ -11,24 +11,40 @@ MatrixView core_matrix(const Half::Step& step, DType dtype) {
       Index::over({{step.rank_from, step.from_stride}})};
 }
 
-}  // namespace
-
-MergedHalf::MergedHalf(Work& work, const Half& half, Side side, DType dtype)
-    : half_(half), side_(side), dtype_(dtype), partials_{MatrixView::ones(1, 1)} {
-  for (int s = 0; s < half.count; ++s) {
-    const Half::Step& step = half.steps[s];
-    partials_.push_back(work.matrix(step.rank_to, partials_[s].columns.count() * step.out_mode * step.in_mode));
-    work.multiply({core_matrix(step, dtype), partials_[s], split_at(s, partials_[s + 1])});
-  }
+/// The outermost core, as the first partial product.
+MatrixView first_partial(const Half& half, DType dtype) {
+  if (half.count == 0) return MatrixView::ones(1, 1);
+  const Half::Step& step = half.steps[0];
+  return {step.data, dtype, Index::over({{step.rank_to, step.to_stride}}),
+          Index::over({{step.out_mode, step.out_stride}, {step.in_mode, step.in_stride}})};
 }
 
-void MergedHalf::add_core_grads(Work work, MatrixView terms_grad, const Half& core_grads) const {
-  for (int s = half_.count - 1; s >= 0; --s) {
-    const MatrixView after = split_at(s, terms_grad);
-    work.multiply({after, partials_[s].transposed(), core_matrix(core_grads.steps[s], DType::f32), true});
-    if (s == 0) break;
-    terms_grad = work.matrix(partials_[s].rows.count(), partials_[s].columns.count());
-    work.multiply({core_matrix(half_.steps[s], dtype_).transposed(), after, terms_grad});
+}  // namespace
+
+MergedHalf::MergedHalf(Work& work, const Half& half, Side side, DType dtype, const Half& core_grads)
+    : half_(half),
+      core_grads_(core_grads),
+      side_(side),
+      dtype_(dtype),
+      partials_{first_partial(half, dtype)},
+      terms_grad_(first_partial(core_grads, DType::f32)) {
+  for (int s = 1; s < half.count; ++s) {
+    const Half::Step& step = half.steps[s];
+    partials_.push_back(work.matrix(step.rank_to, partials_[s - 1].columns.count() * step.out_mode * step.in_mode));
+    work.multiply({core_matrix(step, dtype), partials_[s - 1], split_at(s, partials_[s])});
+  }
+  if (half.count != 1) terms_grad_ = work.zeros(terms().rows.count(), terms().columns.count());
+}
+
+void MergedHalf::pass_back(Work work) const {
+  MatrixView gradient = terms_grad_;
+  for (int s = half_.count - 1; s > 0; --s) {
+    const MatrixView& before = partials_[s - 1];
+    const MatrixView after = split_at(s, gradient);
+    work.multiply({after, before.transposed(), core_matrix(core_grads_.steps[s], DType::f32), true});
+    gradient =
+        s == 1 ? first_partial(core_grads_, DType::f32) : work.matrix(before.rows.count(), before.columns.count());
+    work.multiply({core_matrix(half_.steps[s], dtype_).transposed(), after, gradient, s == 1});
   }
 }
 
@@ -57,7 +73,8 @@ double MergedHalf::predicted_us(const CostModel& model, const Half& half) {
   int64_t entries = 1;
   for (const Half::Step& step : std::span(half.steps).first(half.count)) {
     const int64_t modes = step.out_mode * step.in_mode;
-    us += 3 * model.multiply_us(DType::f32, step.rank_to * modes, entries, step.rank_from);
+    if (&step != half.steps.data())
+      us += 3 * model.multiply_us(DType::f32, step.rank_to * modes, entries, step.rank_from);
     entries *= modes;
   }
   return us;

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "plan/backend.hpp"
+#include "runtime/buffer_checks.hpp"
 #include "tt/integer.hpp"
 #include "ttfuse/backward.hpp"
 
@@ -21,7 +22,10 @@ class Work {
   void* take(size_t bytes) {
     const size_t offset = std::exchange(used_bytes_, used_bytes_ + round_up(bytes, Engine::kResidentAlignment));
     peak_bytes_ = std::max(peak_bytes_, used_bytes_);
-    return is_rehearsal_ ? nullptr : static_cast<std::byte*>(call_.workspace) + offset;
+    if (is_rehearsal_) return nullptr;
+    // Another thread's tuning may have changed a plan since the rehearsal.
+    check_workspace(call_.workspace, call_.workspace_bytes, used_bytes_);
+    return static_cast<std::byte*>(call_.workspace) + offset;
   }
 
   MatrixView matrix(int64_t rows, int64_t columns, DType dtype = DType::f32) {
@@ -32,18 +36,25 @@ class Work {
     if (!is_rehearsal_ && product.c.rows.count() > 0) backend_.multiply(product, call_.stream, call_.threads);
   }
 
-  /// For matrices whose rows and columns are one axis each.
   void copy(const MatrixView& from, const MatrixView& to, bool accumulate = false) const {
-    multiply({MatrixView::ones(1, 1), as_row(from), as_row(to), accumulate});
+    multiply(Product::copy(from, to, accumulate));
   }
 
   void clear(const MatrixView& matrix) const {
     multiply({MatrixView::ones(matrix.rows.count(), 0), MatrixView::ones(0, matrix.columns.count()), matrix});
   }
 
-  /// `matrix` itself if it has that type, or else a copy that does.
-  MatrixView converted(const MatrixView& matrix, DType dtype) {
-    if (matrix.dtype == dtype) return matrix;
+  MatrixView zeros(int64_t rows, int64_t columns) {
+    const MatrixView taken = matrix(rows, columns);
+    clear(taken);
+    return taken;
+  }
+
+  /// `matrix` itself if it has that type and packed rows, or else such a copy.
+  MatrixView packed(const MatrixView& matrix, DType dtype) {
+    const bool is_packed =
+        matrix == MatrixView::row_major(matrix.data, dtype, matrix.rows.count(), matrix.columns.count());
+    if (is_packed) return matrix;
     const MatrixView to = this->matrix(matrix.rows.count(), matrix.columns.count(), dtype);
     copy(matrix, to);
     return to;
@@ -67,10 +78,6 @@ class Work {
   }
 
  private:
-  static MatrixView as_row(const MatrixView& matrix) {
-    return {matrix.data, matrix.dtype, {}, Index::over({matrix.rows.fastest(), matrix.columns.fastest()})};
-  }
-
   const Backend& backend_;
   const BackwardCall& call_;
   bool is_rehearsal_;
