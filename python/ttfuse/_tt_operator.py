@@ -11,7 +11,8 @@ from ttfuse._module import TTModule
 
 SPACE, NAME, VERSION = "tensorrt_llm", "QTensorFormerPlugin_TRT", "2.1.0"
 
-_run, _prepare, _tactics = (getattr(getattr(torch.ops, SPACE), NAME + end) for end in ("", "_prepare", "_tactics"))
+_space = getattr(torch.ops, SPACE)
+_run, _prepare, _tactics = (getattr(_space, NAME + end).default for end in ("", "_prepare", "_tactics"))
 
 
 def weights_of(layer: TTModule) -> tuple[Tensor, Tensor | None]:
@@ -46,19 +47,22 @@ class TacticRunner:
     def __init__(self, layer: TTModule, active_rank: int | None = None, max_workspace_bytes: int = 2**30) -> None:
         rank = layer.default_rank if active_rank is None else active_rank
         attributes = attributes_of(layer, max(layer.bonds, default=1) if rank is None else rank)
-        self._attributes = {**attributes, "max_workspace_bytes": max_workspace_bytes}
+        attributes["max_workspace_bytes"] = max_workspace_bytes
         cores, bias = weights_of(layer)
-        self._state = _prepare(cores.new_empty(0, layer.in_features), None, cores, bias, **self._attributes)
-        self._identity = f"{self._attributes}, {cores.dtype}"
+        state = _prepare(cores.new_empty(0, layer.in_features), None, cores, bias, **attributes)
+        # By position, because PyTorch takes microseconds to match keywords.
+        declared = _tactics._schema.arguments[2 + len(state) :]
+        self._arguments = (None, *state, *[attributes.get(each.name, each.default_value) for each in declared])
+        self._identity = f"{attributes}, {cores.dtype}"
 
     def get_valid_tactics(self, inputs: Sequence[Tensor], profile: object = None, **kwargs: object) -> list[int]:
-        return [-1, *_tactics(inputs[0], None, *self._state, **self._attributes)]
+        return [-1, *_tactics(inputs[0], *self._arguments)]
 
     def forward(
         self, inputs: Sequence[Tensor], tactic: int = -1, do_preparation: bool = False, **kwargs: object
     ) -> Tensor:
         """The layer's result for `inputs[0]`. Tactic -1 is the cost model's choice."""
-        y: Tensor = _run(inputs[0], None, *self._state, **self._attributes, tactic=max(tactic, 0))
+        y: Tensor = _run(inputs[0], *self._arguments, tactic=max(tactic, 0))
         return y
 
     def __call__(self, inputs: Sequence[Tensor], **kwargs: Any) -> Tensor:
