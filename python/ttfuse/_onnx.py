@@ -1,6 +1,5 @@
 """ONNX export of a model with TT layers."""
 
-import math
 import os
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -10,31 +9,10 @@ import torch
 from torch import Tensor, nn
 
 from ttfuse import _composite
+from ttfuse._matmuls import matmuls
 from ttfuse._module import TTModule
 from ttfuse._operators import activation_number
 from ttfuse._tt_operator import NAME, SPACE, VERSION, attributes_of, weights_of
-
-
-def _multiply_adds(cores: Sequence[Tensor]) -> int:
-    """For each token, if x meets the cores in this order."""
-    outs, ins = ([core.shape[axis] for core in cores] for axis in (1, 2))
-    return sum(math.prod(outs[:k]) * core.numel() * math.prod(ins[k + 1 :]) for k, core in enumerate(cores))
-
-
-def _chain(x: Tensor, cores: Sequence[Tensor]) -> Tensor:
-    """x W^T as a MatMul for each core, from the cheaper end. Neither order transposes anything but the cores."""
-    from_left = _multiply_adds(cores) <= _multiply_adds(cores[::-1])
-    state, columns = x, math.prod(core.shape[2] for core in cores) if from_left else 1
-    for core in cores if from_left else reversed(cores):
-        left, outs, ins, right = core.shape
-        if from_left:  # The columns are the inputs still to come.
-            matrix, columns = core.permute(1, 3, 0, 2).reshape(outs * right, left * ins), columns // ins
-        else:  # They are the outputs so far.
-            matrix = core.reshape(left * outs, ins * right)
-        depth = matrix.shape[1]
-        state = state.reshape(-1, depth) @ matrix.T if columns == 1 else matrix @ state.reshape(-1, depth, columns)
-        columns *= 1 if from_left else outs
-    return state.reshape(*x.shape[:-1], math.prod(core.shape[1] for core in cores))
 
 
 class _Form:
@@ -77,7 +55,7 @@ class _Standard(_Form):
             each = rank.reshape(()).expand(x.shape[:-1]) if rank.numel() == 1 else rank
             y = _composite.linear(wide, self.cores, self.bias, each, self.layer.ranks)
         else:
-            y = _chain(wide, _composite.declared_slice(self.cores, rank, self.layer.ranks))
+            y = matmuls(wide, _composite.declared_slice(self.cores, rank, self.layer.ranks))
             y = y if self.bias is None else y + self.bias
         return _composite.epilogue(y, activation, None).to(x.dtype)
 

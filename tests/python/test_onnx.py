@@ -1,13 +1,18 @@
+import math
+
 import onnx
 import onnx_ir
 import onnxruntime
 import pytest
 import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from torch import nn
 
 import plugin_host
 import ttfuse
 from reference import IN_FEATURES, assert_close, assert_linear, exact, random_weights
+from ttfuse._matmuls import matmuls
 
 TOKENS = ({0: "batch", 1: "sequence"},)
 
@@ -44,7 +49,7 @@ def export_model(model, path, form):
 
 def run_in_onnx_runtime(path, *inputs):
     session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
-    feeds = {given.name: tensor.numpy() for given, tensor in zip(session.get_inputs(), inputs, strict=True)}
+    feeds = {entry.name: tensor.numpy() for entry, tensor in zip(session.get_inputs(), inputs, strict=True)}
     return [torch.from_numpy(output) for output in session.run(None, feeds)]
 
 
@@ -79,6 +84,16 @@ def test_the_standard_form_of_a_bare_float16_layer_holds_no_dense_weight(tmp_pat
     ttfuse.export_onnx(ttfuse.FrozenTTLinear(cores, bias).eval(), (x,), tmp_path / "layer.onnx", dynamic_shapes=TOKENS)
     assert sum(path.stat().st_size for path in tmp_path.iterdir()) < 1024 * 1024 / 8
     assert_linear(run_in_onnx_runtime(tmp_path / "layer.onnx", x[:1])[0], x[:1], cores, bias)
+
+
+@settings(max_examples=100)
+@given(st.data())
+def test_the_standard_form_s_products_are_right_in_every_grouping_and_order(data):
+    count = data.draw(st.integers(1, 5))
+    sizes = [data.draw(st.lists(st.integers(1, 5), min_size=n, max_size=n)) for n in (count, count, count - 1)]
+    cores, _ = random_weights(*sizes, dtype=torch.float64)
+    x = torch.randn(2, 3, math.prod(sizes[0]), dtype=torch.float64)
+    assert_linear(matmuls(x, cores), x, cores)
 
 
 def test_the_plugin_form_has_a_node_for_each_call(tmp_path):
