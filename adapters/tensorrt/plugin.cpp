@@ -80,9 +80,10 @@ class Plugin final : public IPluginV3, public IPluginV3OneCore, public IPluginV3
 
   int32_t configurePlugin(const DynamicPluginTensorDesc* inputs, int32_t input_count,
                           const DynamicPluginTensorDesc* /*outputs*/, int32_t /*output_count*/) noexcept override {
-    // The tactics' getters cannot report a failure, so they are listed here.
+    // The getters of the tactics and the workspace cannot report a failure, so it has to show here.
     return status([&] {
       input_count_ = input_count;
+      static_cast<void>(workspace_bound(inputs, input_count));
       tactics_ = instance_.tactics(device(), describe_at(&DynamicPluginTensorDesc::opt, inputs, input_count));
     });
   }
@@ -90,9 +91,7 @@ class Plugin final : public IPluginV3, public IPluginV3OneCore, public IPluginV3
   size_t getWorkspaceSize(const DynamicPluginTensorDesc* inputs, int32_t input_count,
                           const DynamicPluginTensorDesc* /*outputs*/,
                           int32_t /*output_count*/) const noexcept override {
-    return guarded<size_t>(getPluginName(), 0, [&] {
-      return instance_.workspace_bound(device(), describe_at(&DynamicPluginTensorDesc::max, inputs, input_count));
-    });
+    return guarded<size_t>(getPluginName(), 0, [&] { return workspace_bound(inputs, input_count); });
   }
 
   int32_t getNbTactics() noexcept override { return static_cast<int32_t>(tactics_.size()); }
@@ -131,6 +130,10 @@ class Plugin final : public IPluginV3, public IPluginV3OneCore, public IPluginV3
   }
 
   [[nodiscard]] Device device() const { return on_cpu_ ? Device::cpu() : ops::current_gpu(); }
+
+  [[nodiscard]] size_t workspace_bound(const DynamicPluginTensorDesc* inputs, int count) const {
+    return instance_.workspace_bound(device(), describe_at(&DynamicPluginTensorDesc::max, inputs, count));
+  }
 
   /// Costs only a comparison if the shapes are as they were: TensorRT announces a new address as a new shape.
   void follow(const PluginTensorDesc* tensors) {

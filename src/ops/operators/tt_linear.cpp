@@ -97,7 +97,9 @@ class TTLinear final : public Operator {
   void run(const Task& task) const override {
     Call call = call_of(task);
     call.workspace_bytes = task.workspace_bytes;
-    engine().run(plan(task), task.state, call);
+    const Plan planned = plan(task);
+    // Tuning may have changed the plan since the host asked for its workspace.
+    engine().run(planned.workspace_bytes <= call.workspace_bytes ? planned : engine().plan(call), task.state, call);
   }
 
  private:
