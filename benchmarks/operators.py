@@ -45,14 +45,15 @@ def padding_forms(pads: tuple[int, ...]) -> tuple[Form, Form]:
 
 
 def burst_us(form: Form, x: Tensor, calls: int) -> float:
-    """Wall time, because nonzero waits for the device and so cannot be replayed in a graph."""
+    """Not in a CUDA graph, because nonzero waits for the device. One CPU thread's own time leaves other load out."""
+    clock = time.perf_counter if x.is_cuda or torch.get_num_threads() > 1 else time.thread_time
     wait = torch.cuda.synchronize if x.is_cuda else lambda: None
     wait()
-    start = time.perf_counter()
+    start = clock()
     for _ in range(calls):
         form(x)
     wait()
-    return (time.perf_counter() - start) * 1e6 / calls
+    return (clock() - start) * 1e6 / calls
 
 
 def race(forms: list[Form], x: Tensor) -> list[float]:
