@@ -47,7 +47,7 @@ def padding_forms(pads: tuple[int, ...]) -> tuple[Form, Form]:
 def burst_us(form: Form, x: Tensor, calls: int) -> float:
     """Not in a CUDA graph, because nonzero waits for the device. One CPU thread's own time leaves other load out."""
     clock = time.perf_counter if x.is_cuda or torch.get_num_threads() > 1 else time.thread_time
-    wait = torch.cuda.synchronize if x.is_cuda else lambda: None
+    wait: Callable[[], None] = torch.cuda.synchronize if x.is_cuda else lambda: None
     wait()
     start = clock()
     for _ in range(calls):

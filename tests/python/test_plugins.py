@@ -55,12 +55,11 @@ def test_the_tt_plugin_follows_a_rank_input(tmp_path, device, per_token):
         for tokens in (9, 1, 9, 60)
     ]
     engine = Engine(tmp_path, TT_PLUGIN, device)
-    built = engine.build(tt_fields(cores, bias), calls)
-    for results in run_checked(engine, [0, *built["tactics"]]):
-        for (y,), (x, ranks) in zip(results, calls, strict=True):
-            for rank in ranks.unique().tolist():
-                rows = (ranks == rank).expand(len(x))
-                assert_linear(y[rows], x[rows], cores, bias, rank)
+    assert engine.build(tt_fields(cores, bias), calls)["tactics"] == []
+    for (y,), (x, ranks) in zip(run_checked(engine)[0], calls, strict=True):
+        for rank in ranks.unique().tolist():
+            rows = (ranks == rank).expand(len(x))
+            assert_linear(y[rows], x[rows], cores, bias, rank)
 
 
 def test_the_timing_id_ignores_only_the_weights(tmp_path):

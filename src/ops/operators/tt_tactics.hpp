@@ -8,7 +8,8 @@
 
 namespace ttfuse::ops {
 
-/// Those that fit the call's workspace.
+/// Those that fit the call's workspace. Ranks on the device get none: a host times with made-up inputs, and rows with
+/// a refused rank skip their work.
 std::vector<int32_t> tactic_numbers(const Engine& engine, const Call& call);
 
 /// Allocates only if `cache` has not seen the call lately.
