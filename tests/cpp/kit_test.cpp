@@ -136,6 +136,12 @@ TEST(Fields, SavingAgainChangesNothingAndAnyChangedByteIsRefused) {
   }
 }
 
+TEST(Fields, AnEmptyArrayOfAnyTypeIsNoArray) {
+  TTFields tt;
+  tt.fields.erase(tt.fields.begin() + 1);
+  EXPECT_EQ(tt.instance({{"bias", Type::f16, nullptr, 0}}).timing_id(), tt.instance().timing_id());
+}
+
 TEST(Instance, AdmitsAFormatFromThoseBeforeIt) {
   const Instance tt = TTFields().instance();
   const auto admits = [&](std::vector<Format> formats, size_t inputs) { return tt.admits(formats, inputs); };

@@ -58,7 +58,8 @@ void read(const Field& field, std::string& value) {
 void read(const Field& field, WeightArray& value) {
   check_type(field, field.type != Type::character, "numbers");
   const auto* bytes = static_cast<const std::byte*>(field.data);
-  value = {field.type, field.count,
+  // An empty array is not saved, so it must not have a type of its own to lose.
+  value = {field.count == 0 ? WeightArray{}.type : field.type, field.count,
            std::make_shared<std::vector<std::byte>>(bytes, bytes + field.count * size_of(field.type))};
 }
 
