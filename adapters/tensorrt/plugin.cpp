@@ -34,7 +34,7 @@ class Plugin final : public IPluginV3, public IPluginV3OneCore, public IPluginV3
     return static_cast<IPluginV3OneCore*>(this);
   }
   IPluginV3* clone() noexcept override {
-    return guarded<IPluginV3*>(getPluginName(), nullptr, [&] { return new Plugin(*this); });
+    return guarded<IPluginV3*>(getPluginName(), nullptr, [&] { return std::make_unique<Plugin>(*this).release(); });
   }
 
   const char* getPluginName() const noexcept override { return instance_.definition().name.c_str(); }

@@ -35,7 +35,7 @@ void numbered_call(StableIValue* stack, uint64_t /*arguments*/, uint64_t /*resul
 }
 
 constexpr auto kNumberedCalls = []<size_t... kNumber>(std::index_sequence<kNumber...>) {
-  return std::array{numbered_call<kNumber>...};
+  return std::array<decltype(&numbered_call<0>), sizeof...(kNumber)>{numbered_call<kNumber>...};
 }
 (std::make_index_sequence<kMaxOperators * kEntries.size()>{});
 

@@ -1,5 +1,5 @@
-#include <fuzzer/FuzzedDataProvider.h>
-
+#include <algorithm>
+#include <array>
 #include <cstdlib>
 #include <list>
 
@@ -10,14 +10,37 @@ namespace {
 
 using namespace ttfuse::ops;
 
-/// Mostly with a declared name and small integers, since other fields are refused at once.
-Field next_field(FuzzedDataProvider& input, const Definition& definition, std::list<std::string>& memory) {
-  std::vector<std::string_view> names{"saved.version", "saved.checksum",
-                                      memory.emplace_back(input.ConsumeBytesAsString(1))};
+struct Reader {
+  std::string_view rest;
+
+  std::string take(size_t count) {
+    std::string taken(rest.substr(0, count));
+    rest.remove_prefix(taken.size());
+    return taken;
+  }
+  size_t below(size_t end) { return static_cast<unsigned char>(take(1)[0]) % end; }
+};
+
+/// Those of a small TT layer and of the examples, so that one change at a time reaches every check.
+std::vector<Field> valid_fields(const Definition& definition) {
+  static constexpr std::array<int32_t, 2> kTwos{2, 2};
+  static constexpr std::array<float, 16> kValues{};
+  std::vector<Field> fields{{"cores", Type::f32, kValues.data(), 16},  {"in_modes", Type::i32, kTwos.data(), 2},
+                            {"out_modes", Type::i32, kTwos.data(), 2}, {"max_tt_rank", Type::i32, kTwos.data(), 1},
+                            {"value", Type::f32, kValues.data(), 1},   {"pads", Type::i32, kTwos.data(), 2}};
+  std::erase_if(fields, [&](const Field& field) {
+    return std::ranges::count(definition.attributes, field.name, &Attribute::name) == 0;
+  });
+  return fields;
+}
+
+/// Mostly with a declared name, since any other is refused at once.
+Field next_field(Reader& input, const Definition& definition, std::list<std::string>& memory) {
+  std::vector<std::string_view> names{"saved.version", "saved.checksum", memory.emplace_back(input.take(1))};
   for (const Attribute& attribute : definition.attributes) names.emplace_back(attribute.name);
-  const std::string_view name = names[input.ConsumeIntegralInRange<size_t>(0, names.size() - 1)];
-  const auto type = static_cast<Type>(input.ConsumeIntegralInRange(0, static_cast<int>(Type::character)));
-  const std::string& bytes = memory.emplace_back(input.ConsumeBytesAsString(input.ConsumeIntegralInRange(0, 64)));
+  const std::string_view name = names[input.below(names.size())];
+  const auto type = static_cast<Type>(input.below(static_cast<size_t>(Type::character) + 1));
+  const std::string& bytes = memory.emplace_back(input.take(input.below(65)));
   return {name, type, bytes.data(), static_cast<int64_t>(bytes.size() / size_of(type))};
 }
 
@@ -42,16 +65,18 @@ void run_once(Instance& instance, const Description& x) {
 
 /// Any fields are refused with an Error, or make an operator that can be saved, loaded and run.
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
-  FuzzedDataProvider input(data, size);
+  Reader input{{reinterpret_cast<const char*>(data), size}};
   const auto& definitions = built_in_operators().definitions();
-  const Definition& definition = definitions[input.ConsumeIntegralInRange<size_t>(0, definitions.size() - 1)];
-  const auto read = input.ConsumeBool() ? SavedFields::read : read_fields;
+  const Definition& definition = definitions[input.below(definitions.size())];
+  const auto read = input.below(2) == 1 ? SavedFields::read : read_fields;
   Description x{Type::f32, {}};
-  for (int axes = input.ConsumeIntegralInRange(0, 3); axes > 0; --axes)
-    x.dims.emplace_back(input.ConsumeIntegralInRange(0, 9));
+  for (size_t axes = input.below(4); axes > 0; --axes) x.dims.emplace_back(input.below(10));
   std::list<std::string> memory;
   std::vector<Field> fields;
-  while (input.remaining_bytes() > 0) fields.push_back(next_field(input, definition, memory));
+  while (!input.rest.empty()) fields.push_back(next_field(input, definition, memory));
+  for (const Field& field : valid_fields(definition)) {
+    if (std::ranges::count(fields, field.name, &Field::name) == 0) fields.push_back(field);
+  }
 
   bool reloading = false;
   try {
