@@ -170,8 +170,10 @@ TEST_P(Clones, ShareTheirStateAndRunQuietlyOnManyThreads) {
       const std::array addresses{x.data(), y.data()};
       clone.set_inputs(GetParam(), {{Type::f32, {tokens, 96}}});
       clone.set_tactic(tactics[(thread + tokens) % tactics.size()]);
+      const auto run = [&] { clone.run(&addresses[0], &addresses[1], nullptr, nullptr); };
+      if (GetParam().is_cuda()) run();  // The driver allocates when it first loads a kernel.
       const int64_t before = test::allocation_count();
-      clone.run(&addresses[0], &addresses[1], nullptr, nullptr);
+      run();
       EXPECT_EQ(test::allocation_count(), before);
       EXPECT_LT(test::relative_error(y.read(), tt.layer.expected(values)), test::tolerance(DType::f32));
     }

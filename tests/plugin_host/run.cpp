@@ -101,9 +101,12 @@ Json run(IPluginCreatorV3One& creator, const Path& folder, const Json& request) 
         allocations += test::allocation_count() - before;
       };
       check(runtime.onShapeChange(described, inputs, described + inputs, outputs), "onShapeChange");
+      const int64_t earlier = allocations;
       enqueue(nullptr);
+      if (device.is_cuda()) allocations = earlier;  // The driver allocates when it first loads a kernel.
       for (int i = 0; i < outputs; ++i)
         results[fmt::format("{}.{}.{}", tactic, call, i)] = bindings.download(inputs + i);
+      enqueue(nullptr);
       if (rival) report["times"].push_back(race(enqueue, *rival, bindings, workspace));
     }
   }
