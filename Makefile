@@ -5,10 +5,11 @@ JOBS ?= $(shell nproc)
 VENV := .venv/bin
 CCACHE := $(shell command -v ccache)
 CONFIGURE = cmake -S . -B build -G Ninja $(foreach language,C CXX CUDA,-DCMAKE_$(language)_COMPILER_LAUNCHER=$(CCACHE)) \
+	$(if $(TENSORRT_ROOT),-DTENSORRT_ROOT="$(TENSORRT_ROOT)") \
 	$(if $(ARCHS),-DTTFUSE_CUDA_ARCHS="$(ARCHS)") $(CMAKE_FLAGS)
 SOURCES = $(wildcard $(shell git ls-files --cached --others --exclude-standard '*.[ch]' '*.[ch]pp' '*.cu' '*.cuh'))
 
-.PHONY: build test demo gpu-check lint format configure build-tools format-tools
+.PHONY: build test demo gpu-check tensorrt-check lint format configure build-tools format-tools
 
 build: configure
 	cmake --build build --parallel $(JOBS)
@@ -20,6 +21,12 @@ test: build
 
 gpu-check: build
 	scripts/gpu-check
+
+# The first two lines fail where the tests would only be skipped.
+tensorrt-check: build
+	test -f build/lib/libttfuse_tensorrt.so
+	$(VENV)/python -c 'import tensorrt, torch; torch.zeros(1, device="cuda")'
+	$(VENV)/python -m pytest tests/python/test_tensorrt.py tests/python/test_plugins.py
 
 demo: build-tools
 	$(CONFIGURE)

@@ -5,10 +5,13 @@ from ttfuse._composite import slice_cores
 from ttfuse._frozen import FrozenTTLinear
 from ttfuse._functional import tt_linear
 from ttfuse._import import ImportedCheckpoint, import_checkpoint
+from ttfuse._kit import load_operators
 from ttfuse._layer import TTLinear
 from ttfuse._loading import load_model, load_pretrained
 from ttfuse._models import freeze_model, replace_linears, set_rank
 from ttfuse._nested import nested_backward
+from ttfuse._onnx import export_onnx
+from ttfuse._tt_operator import TacticRunner
 from ttfuse._tuning import Tuning, tune
 
 __all__ = [
@@ -16,11 +19,14 @@ __all__ = [
     "ImportedCheckpoint",
     "TTAdapter",
     "TTLinear",
+    "TacticRunner",
     "Tuning",
     "add_adapters",
+    "export_onnx",
     "freeze_model",
     "import_checkpoint",
     "load_model",
+    "load_operators",
     "load_pretrained",
     "merge_adapters",
     "nested_backward",

@@ -17,6 +17,7 @@ list(TRANSFORM archs REPLACE "(.+)" "-gencode=arch=compute_\\1,code=sm_\\1" OUTP
 if(80 IN_LIST archs)
   list(APPEND portable_flags -gencode=arch=compute_80,code=compute_80)  # For later chips to compile on loading.
 endif()
+set(portable_flags "${portable_flags}" PARENT_SCOPE)  # For the kernels in src/ops.
 set(has_wgmma "$<IN_LIST:90a,${archs}>")
 
 function(ttfuse_kernels name)

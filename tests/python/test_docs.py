@@ -20,6 +20,17 @@ def test_the_examples_save_a_model(tmp_path, monkeypatch, page, folder):
     assert Path(folder, "model.safetensors").is_file()
 
 
+def test_the_deployment_examples_export_both_forms(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run_examples("deployment.md")
+    assert {path.name for path in tmp_path.glob("*.onnx")} == {"portable.onnx", "plugin.onnx"}
+
+
+def test_the_operator_kit_example_prints_what_it_says(capsys):
+    source = run_examples("operator-kit.md")
+    assert capsys.readouterr().out.splitlines() == re.findall(r"print\(.*\)  # (.*)", source)
+
+
 def test_the_tuning_example_reports_each_case(capsys):
     run_examples("tuning.md")
     assert capsys.readouterr().out.count(" us -> ") == 4
