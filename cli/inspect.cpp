@@ -13,12 +13,14 @@ struct Arguments {
 };
 
 void print_layers(const std::vector<StoredLayer>& layers) {
+  constexpr size_t kDTypeColumn = 3;
   if (layers.empty()) return fmt::println("no layers");
   std::vector<Row> rows{{"layer", "features", "modes", "dtype", "bias", "ranks", "parameters", "of dense"}};
   for (const StoredLayer& layer : layers) {
     const auto& [shape, dtype, has_bias, ranks] = layer.spec;
     const auto dense = static_cast<double>(shape.in_features() * shape.out_features());
     Row& row = rows.emplace_back(row_of(layer.name, layer.spec));
+    if (layer.format) row[kDTypeColumn] = fmt::format("{} of {}", to_string(*layer.format), to_string(dtype));
     row.push_back(ranks.empty() ? "any" : fmt::to_string(fmt::join(ranks, ",")));
     row.push_back(fmt::to_string(shape.parameters()));
     row.push_back(fmt::format("{:.2f}%", 100 * static_cast<double>(shape.parameters()) / dense));
@@ -44,7 +46,8 @@ void print_text(const std::vector<StoredLayer>& layers, const TensorFile& rest) 
 Json json_report(const std::vector<StoredLayer>& layers, const TensorFile& rest) {
   Json report{{"layers", Json::array()}, {"tensors", Json::array()}, {"metadata", rest.metadata}};
   for (const StoredLayer& layer : layers) {
-    report["layers"].emplace_back(Json{{"name", layer.name}}).update(json_of(layer.spec));
+    const Json format = layer.format ? Json(to_string(*layer.format)) : Json();
+    report["layers"].emplace_back(Json{{"name", layer.name}, {"format", format}}).update(json_of(layer.spec));
   }
   for (const auto& [name, tensor] : rest.tensors) {
     report["tensors"].push_back(

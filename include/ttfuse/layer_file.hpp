@@ -4,6 +4,7 @@
 #include <functional>
 
 #include "ttfuse/engine.hpp"
+#include "ttfuse/format.hpp"
 #include "ttfuse/safetensors.hpp"
 
 namespace ttfuse {
@@ -30,6 +31,8 @@ struct StoredLayer {
   /// Its core_dtype holds every core and the bias exactly.
   LayerSpec spec;
   std::vector<std::string> tensor_names;
+  /// Set if the cores are quantised. They are decoded to spec.core_dtype on loading.
+  std::optional<Format> format = {};
 };
 
 /// Every layer in the file, by name. Throws if one is broken.
@@ -40,6 +43,8 @@ StoredLayer find_layer(const TensorFile& file, std::optional<std::string_view> n
 
 /// Copies that layer out of the file.
 OwnedWeights load_layer(const TensorFile& file, std::optional<std::string_view> name = {});
+/// The same for a layer that was found in this file.
+OwnedWeights load_layer(const TensorFile& file, const StoredLayer& layer);
 
 /// A copy of host weights, for write_safetensors. Merge several to save a model.
 Tensors layer_tensors(const Weights& weights, std::string_view name = {});

@@ -3,6 +3,7 @@
 #include "io/layer_keys.hpp"
 #include "io/mapped_file.hpp"
 #include "io/messages.hpp"
+#include "io/quantized_cores.hpp"
 #include "io/weight_dtype.hpp"
 #include "ttfuse/layer_file.hpp"
 
@@ -43,8 +44,8 @@ std::vector<int64_t> read_ranks(const Tensor& tensor, std::string_view key) {
   return ranks;
 }
 
-StoredLayer describe(const TensorFile& file, std::string_view name, size_t core_count) {
-  std::vector<std::string> keys;
+/// The shape of cores that are plain values. Adds their names to `keys`.
+Shape read_shape(const TensorFile& file, std::string_view name, size_t core_count, std::vector<std::string>& keys) {
   std::vector<CoreShape> cores;
   for (size_t k = 0; k < core_count; ++k) {
     const std::string& key = keys.emplace_back(core_key(name, k));
@@ -56,7 +57,14 @@ StoredLayer describe(const TensorFile& file, std::string_view name, size_t core_
             core->shape);
     cores.push_back({core->shape[0], core->shape[1], core->shape[2], core->shape[3]});
   }
-  LayerSpec spec{Shape(std::move(cores))};
+  return Shape(std::move(cores));
+}
+
+StoredLayer describe(const TensorFile& file, std::string_view name, size_t core_count) {
+  std::vector<std::string> keys;
+  const std::optional<Quantization> quantization = read_quantization(file, name, core_count, keys);
+  const size_t quantized_keys = keys.size();
+  LayerSpec spec{quantization ? quantization->shape : read_shape(file, name, core_count, keys)};
   if (const Tensor* bias = find_tensor(file, key_of(name, "bias"))) {
     const std::string& key = keys.emplace_back(key_of(name, "bias"));
     require(bias->shape == std::vector{spec.shape.out_features()}, "tensor {} has shape {}, expected [{}]", quote(key),
@@ -64,12 +72,14 @@ StoredLayer describe(const TensorFile& file, std::string_view name, size_t core_
     spec.has_bias = true;
   }
   std::set<DType> dtypes;
-  for (const std::string& key : keys) dtypes.insert(weight_dtype(file.at(key), key));
+  if (quantization) dtypes.insert(quantization->dtype);
+  for (const std::string& key : std::span(keys).subspan(quantized_keys)) dtypes.insert(weight_dtype(file.at(key), key));
   spec.core_dtype = common_dtype(dtypes);
   if (const Tensor* ranks = find_tensor(file, key_of(name, "ranks"))) {
     spec.ranks = read_ranks(*ranks, keys.emplace_back(key_of(name, "ranks")));
   }
-  return {std::string(name), std::move(spec), std::move(keys)};
+  return {std::string(name), std::move(spec), std::move(keys),
+          quantization ? std::optional(quantization->format) : std::nullopt};
 }
 
 StoredLayer describe_in_context(const TensorFile& file, const CoreCounts::value_type& layer) {
@@ -100,9 +110,13 @@ StoredLayer find_layer(const TensorFile& file, std::optional<std::string_view> n
 }
 
 OwnedWeights load_layer(const TensorFile& file, std::optional<std::string_view> name) {
-  const StoredLayer layer = find_layer(file, name);
+  return load_layer(file, find_layer(file, name));
+}
+
+OwnedWeights load_layer(const TensorFile& file, const StoredLayer& layer) {
   const DType dtype = layer.spec.core_dtype;
   return {layer.spec, [&](std::optional<size_t> core) {
+            if (core && layer.format) return decoded_core(file, layer, *core);
             const Tensor& tensor = file.at(core ? core_key(layer.name, *core) : key_of(layer.name, "bias"));
             const DType stored = tensor.float_dtype().value();
             if (stored == dtype) return std::vector(tensor.bytes.begin(), tensor.bytes.end());

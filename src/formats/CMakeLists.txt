@@ -1,0 +1,1 @@
+target_sources(ttfuse PRIVATE core_codes.cpp distance.cpp format.cpp)
