@@ -143,6 +143,89 @@ ttfuse_status ttfuse_layer_run_tactic(const ttfuse_layer* layer, const ttfuse_ca
 /* Merges this process's winners into the tuning cache, for later processes. */
 ttfuse_status ttfuse_save_tuning(void);
 
+/* Dense matrices in 8 or 4 bits, and C = alpha A B^T on them. docs/precision.md describes both. */
+
+/* In place of an algorithm's number: the tuned one if there is one, else the first. */
+#define TTFUSE_BEST_ALGORITHM (-1)
+
+typedef int32_t ttfuse_format;
+enum { TTFUSE_FP8_E4M3, TTFUSE_FP8_E5M2, TTFUSE_INT8, TTFUSE_NVFP4 };
+/* A matrix's scale comes from its largest magnitude, with or without waiting to refuse NaN and infinity, or is given.
+ */
+typedef int32_t ttfuse_scaling;
+enum { TTFUSE_CHECKED_SCALE, TTFUSE_UNCHECKED_SCALE, TTFUSE_GIVEN_SCALE };
+
+/* Borrowed. On a GPU, both pointers are aligned to 16 bytes. */
+typedef struct ttfuse_quantized_matrix {
+  ttfuse_format format;
+  int64_t rows, columns;    /* Values, not bytes. */
+  const void* codes;        /* Packed rows. */
+  const void* block_scales; /* For NVFP4 alone: swizzled E4M3. */
+  size_t block_scale_bytes;
+} ttfuse_quantized_matrix;
+
+/* Where the buffers of a call are, and what runs it. */
+typedef struct ttfuse_site {
+  ttfuse_device device;
+  void* stream;    /* A cudaStream_t. */
+  int32_t threads; /* CPU threads. 0 takes OpenMP's setting. */
+} ttfuse_site;
+
+typedef struct ttfuse_quantize_call {
+  ttfuse_format format;
+  int64_t rows, columns;
+  const void* values; /* Packed rows. */
+  ttfuse_dtype dtype; /* Of the values. It has no default. */
+  void* codes;
+  void* block_scales;
+  size_t block_scale_bytes;
+  float* scale;
+  ttfuse_scaling scaling;
+} ttfuse_quantize_call;
+
+/* All buffers are on the runner's device. On a GPU, they are aligned to 16 bytes. */
+typedef struct ttfuse_gemm_call {
+  ttfuse_quantized_matrix a, b; /* m x k and n x k */
+  const float* alpha;
+  void* c;         /* m x n, packed. */
+  void* workspace; /* Aligned to TTFUSE_WORKSPACE_ALIGNMENT. If NULL, the runner lends some from its pool. */
+  size_t workspace_bytes;
+  void* stream;
+  int32_t threads;
+} ttfuse_gemm_call;
+
+typedef struct ttfuse_gemm_tuning {
+  int32_t winner;
+  double first_us, winner_us;
+} ttfuse_gemm_tuning;
+
+/* It is safe to use from many threads and streams. */
+typedef struct ttfuse_gemm_runner ttfuse_gemm_runner;
+
+ttfuse_status ttfuse_block_scale_bytes(ttfuse_format format, int64_t rows, int64_t columns, size_t* bytes);
+/* From row-major NVFP4 scales, rows x columns / 16, in host memory. */
+ttfuse_status ttfuse_swizzle_block_scales(const void* plain, int64_t rows, int64_t columns, void* swizzled);
+/* `site` may be NULL for the CPU. */
+ttfuse_status ttfuse_quantize_matrix(const ttfuse_quantize_call* call, const ttfuse_site* site);
+/* A NULL `scale` means 1. */
+ttfuse_status ttfuse_dequantize_matrix(const ttfuse_quantized_matrix* matrix, const float* scale, void* values,
+                                       ttfuse_dtype dtype, const ttfuse_site* site);
+
+/* On failure `*runner` is NULL. */
+ttfuse_status ttfuse_gemm_runner_create(ttfuse_device device, ttfuse_dtype out_dtype, ttfuse_gemm_runner** runner);
+/* NULL is allowed. */
+void ttfuse_gemm_runner_destroy(ttfuse_gemm_runner* runner);
+/* The next three read the call's formats and sizes, and none of its buffers. */
+ttfuse_status ttfuse_get_num_heuristic_algos(const ttfuse_gemm_runner* runner, const ttfuse_gemm_call* call,
+                                             int32_t* count);
+ttfuse_status ttfuse_gemm_workspace_bytes(const ttfuse_gemm_runner* runner, const ttfuse_gemm_call* call, int32_t algo,
+                                          size_t* bytes);
+/* The winner then serves such calls in this process. `tuning` may be NULL. */
+ttfuse_status ttfuse_tune_gemm(const ttfuse_gemm_runner* runner, const ttfuse_gemm_call* call,
+                               ttfuse_gemm_tuning* tuning);
+/* Does not synchronise. With no heuristic algorithm, it takes the library's default. */
+ttfuse_status ttfuse_run_gemm(const ttfuse_gemm_runner* runner, const ttfuse_gemm_call* call, int32_t algo);
+
 #ifdef __cplusplus
 }
 #endif

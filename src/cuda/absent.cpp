@@ -1,5 +1,6 @@
 // Stands in for this folder in a build without the CUDA toolkit.
 #include "cuda/backend.hpp"
+#include "gemm/backend.hpp"
 #include "tt/check.hpp"
 
 namespace ttfuse::cuda {
@@ -14,6 +15,8 @@ namespace {
 int device_count() { return 0; }
 
 const Backend& backend(int index) { refuse(index); }
+
+const GemmBackend& gemm_backend(int index) { refuse(index); }
 
 CallTimer cold_timer(int index, void* /*input*/) { refuse(index); }
 

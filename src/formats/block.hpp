@@ -8,6 +8,13 @@
 #include "formats/codec.hpp"
 #include "tt/integer.hpp"
 
+// GCC unrolls a loop over one block before it tries vectors, and then finds none. A GPU wants it unrolled.
+#ifdef __CUDACC__
+#define TTFUSE_VECTOR_LOOP
+#else
+#define TTFUSE_VECTOR_LOOP _Pragma("GCC unroll 1")
+#endif
+
 namespace ttfuse::formats {
 
 inline constexpr int kBlock = 16;
@@ -21,6 +28,7 @@ inline constexpr bool kHasBlockScales = std::is_same_v<Codec, E2M1>;
 /// The bits of the largest magnitude. NaN is the largest of all.
 constexpr int32_t largest_bits(const float* values, int64_t count) {
   int32_t largest = 0;
+  TTFUSE_VECTOR_LOOP
   for (int64_t i = 0; i < count; ++i) {
     const int32_t bits = magnitude_bits(values[i]);
     largest = bits > largest ? bits : largest;
@@ -48,20 +56,35 @@ template <class Codec>
 constexpr void encode_block(const float* values, float scale, uint8_t* bytes) {
   // A scale that has rounded to 0 gives zeros, and not 0 / 0.
   const float divisor = scale == 0 ? from_bits(kInfinityBits) : scale;
-  std::array<int32_t, kBlock> codes{};
-  for (int i = 0; i < kBlock; ++i) codes[i] = Codec::encode(values[i] / divisor);
-  for (int i = 0; i < kBlockBytes<Codec>; ++i) {
-    bytes[i] = static_cast<uint8_t>(Codec::kBits == 8 ? codes[i] : codes[2 * i] | codes[2 * i + 1] << 4);
+  if constexpr (Codec::kBits == 8) {
+    std::array<int32_t, kBlock> codes{};
+    for (int i = 0; i < kBlock; ++i) codes[i] = Codec::encode(values[i] / divisor);
+    for (int i = 0; i < kBlock; ++i) bytes[i] = static_cast<uint8_t>(codes[i]);
+  } else {
+    for (int first = 0; first < kBlock; first += 8) {
+      uint32_t word = 0;
+      TTFUSE_VECTOR_LOOP
+      for (int i = 0; i < 8; ++i) word |= static_cast<uint32_t>(Codec::encode(values[first + i] / divisor)) << 4 * i;
+      for (int i = 0; i < 4; ++i) bytes[first / 2 + i] = static_cast<uint8_t>(word >> 8 * i);
+    }
   }
 }
 
 template <class Codec>
-constexpr Block decode_block(const uint8_t* bytes, float scale) {
-  Block values{};
-  for (int i = 0; i < kBlock; ++i) {
-    values[i] = Codec::decode(Codec::kBits == 8 ? bytes[i] : bytes[i / 2] >> i % 2 * 4 & 0xF) * scale;
+constexpr void decode_block(const uint8_t* bytes, float scale, float* values) {
+  if constexpr (Codec::kBits == 8) {
+    std::array<int32_t, kBlock> codes{};
+    for (int i = 0; i < kBlock; ++i) codes[i] = bytes[i];
+    TTFUSE_VECTOR_LOOP
+    for (int i = 0; i < kBlock; ++i) values[i] = Codec::decode(codes[i]) * scale;
+  } else {
+    for (int first = 0; first < kBlock; first += 8) {
+      uint32_t word = 0;
+      for (int i = 0; i < 4; ++i) word |= uint32_t{bytes[first / 2 + i]} << 8 * i;
+      TTFUSE_VECTOR_LOOP
+      for (int i = 0; i < 8; ++i) values[first + i] = Codec::decode(static_cast<int32_t>(word >> 4 * i & 0xF)) * scale;
+    }
   }
-  return values;
 }
 
 /// A matrix's block scales lie in tiles of 128 rows by 4 blocks. Within a tile, rows 32 apart are neighbours.
@@ -103,19 +126,26 @@ class MatrixCodes {
     return scales_ + layout_.offset(row, block);
   }
 
-  /// `scale` is the whole matrix's.
-  constexpr void encode(int64_t row, int64_t block, const float* values, float scale) const {
+  /// Takes up to kMost blocks of a row. `scale` is the whole matrix's. Each step goes over all the blocks, since one
+  /// block's steps would only wait for each other.
+  template <int kMost>
+  constexpr void encode(int64_t row, int64_t first, int count, const float* values, float scale) const {
+    std::array<float, kMost> scales{};
     if constexpr (kHasBlockScales<Codec>) {
-      const int32_t code = block_scale_code<Codec>(largest_bits(values, kBlock), scale);
-      *block_scale(row, block) = static_cast<uint8_t>(code);
-      scale *= E4M3::decode(code);
+      std::array<int32_t, kMost> found{};
+      for (int i = 0; i < count; ++i) found[i] = largest_bits(values + i * kBlock, kBlock);
+      for (int i = 0; i < count; ++i) found[i] = block_scale_code<Codec>(found[i], scale);
+      for (int i = 0; i < count; ++i) scales[i] = scale * E4M3::decode(found[i]);
+      for (int i = 0; i < count; ++i) *block_scale(row, first + i) = static_cast<uint8_t>(found[i]);
     }
-    encode_block<Codec>(values, scale, codes(row, block));
+    for (int i = 0; i < count; ++i) {
+      encode_block<Codec>(values + i * kBlock, kHasBlockScales<Codec> ? scales[i] : scale, codes(row, first + i));
+    }
   }
 
   /// Without the whole matrix's scale, and so exact in every 16-bit type.
-  [[nodiscard]] constexpr Block decode(int64_t row, int64_t block) const {
-    return decode_block<Codec>(codes(row, block), kHasBlockScales<Codec> ? E4M3::decode(*block_scale(row, block)) : 1);
+  constexpr void decode(int64_t row, int64_t block, float* values) const {
+    decode_block<Codec>(codes(row, block), kHasBlockScales<Codec> ? E4M3::decode(*block_scale(row, block)) : 1, values);
   }
 
  private:

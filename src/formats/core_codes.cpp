@@ -108,7 +108,7 @@ std::vector<double> decode_core(const CoreCodes& core, const CoreShape& shape, F
   with_codec(format, [&]<class Codec>(Codec) {
     for (int64_t at = 0; at < std::ssize(scaled); at += kBlock) {
       const uint8_t* bytes = &core.codes[at / codes_per_byte(format)];
-      std::ranges::copy(decode_block<Codec>(bytes, block_scale(core, format, at)), &scaled[at]);
+      decode_block<Codec>(bytes, block_scale(core, format, at), &scaled[at]);
     }
   });
   std::vector<double> values(shape.elements());

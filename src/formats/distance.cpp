@@ -1,5 +1,6 @@
 #include "formats/distance.hpp"
 
+#include <Eigen/Core>
 #include <cmath>
 
 #include "tt/element.hpp"
@@ -7,57 +8,38 @@
 namespace ttfuse::formats {
 namespace {
 
-using Matrix = std::vector<double>;
+using Matrix = Eigen::Matrix<double, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
 
-/// a^T b, for row-major matrices of `depth` rows.
-Matrix transposed_product(const Matrix& a, const Matrix& b, int64_t depth) {
-  // A pass reads as many rows of b as stay in the cache.
-  constexpr int64_t kPassValues = 1 << 15;
-  const int64_t rows = std::ssize(a) / depth;
-  const int64_t columns = std::ssize(b) / depth;
-  const int64_t pass = std::max<int64_t>(kPassValues / columns, 1);
-  Matrix product(rows * columns);
-  for (int64_t begin = 0; begin < depth; begin += pass) {
-    for (int64_t row = 0; row < rows; ++row) {
-      for (int64_t k = begin; k < std::min(depth, begin + pass); ++k) {
-        const double factor = a[k * rows + row];
-        for (int64_t column = 0; column < columns; ++column) {
-          product[row * columns + column] += factor * b[k * columns + column];
-        }
-      }
-    }
-  }
-  return product;
-}
-
+/// A row for each index of the left bond.
 Matrix values_of(const CoreView& core, DType dtype) {
-  Matrix values(core.shape.elements());
+  Matrix values(core.shape.rank_left, core.shape.elements() / core.shape.rank_left);
   copy_core(core, dtype, values.data(), DType::f64);
   return values;
 }
 
 /// Takes the inner products of two trains' left parts, by bond index, past one more core of each.
-Matrix extended(const Matrix& products, const Matrix& first, const Matrix& second, const CoreShape& shape) {
-  return transposed_product(transposed_product(products, first, shape.rank_left), second,
-                            shape.elements() / shape.rank_right);
+Matrix extended(const Matrix& products, const Matrix& first, const Matrix& second, int64_t bond) {
+  const auto by_right_bond = [bond](const Matrix& core) { return Matrix::Map(core.data(), core.size() / bond, bond); };
+  const Matrix mixed = products.transpose() * first;
+  return by_right_bond(mixed).transpose() * by_right_bond(second);
 }
 
 }  // namespace
 
 double relative_distance(const Weights& changed, const Weights& original, int64_t rank) {
-  Matrix of_changed{1};
-  Matrix across{1};
-  Matrix of_original{1};
+  Matrix of_changed = Matrix::Ones(1, 1);
+  Matrix across = of_changed;
+  Matrix of_original = of_changed;
   for (size_t k = 0; k < original.cores.size(); ++k) {
-    const CoreShape shape = original.cores[k].shape.sliced(rank);
+    const int64_t bond = std::min(original.cores[k].shape.rank_right, rank);
     const Matrix new_core = values_of(changed.cores[k].sliced(rank), changed.dtype);
     const Matrix old_core = values_of(original.cores[k].sliced(rank), original.dtype);
-    of_changed = extended(of_changed, new_core, new_core, shape);
-    across = extended(across, new_core, old_core, shape);
-    of_original = extended(of_original, old_core, old_core, shape);
+    of_changed = extended(of_changed, new_core, new_core, bond);
+    across = extended(across, new_core, old_core, bond);
+    of_original = extended(of_original, old_core, old_core, bond);
   }
-  const double squared = of_changed[0] - 2 * across[0] + of_original[0];
-  return squared <= 0 ? 0 : std::sqrt(squared / std::abs(of_original[0]));
+  const double squared = of_changed(0) - 2 * across(0) + of_original(0);
+  return squared <= 0 ? 0 : std::sqrt(squared / std::abs(of_original(0)));
 }
 
 }  // namespace ttfuse::formats

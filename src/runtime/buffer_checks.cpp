@@ -3,15 +3,12 @@
 #include "tt/check.hpp"
 
 namespace ttfuse {
-namespace {
 
 bool overlap(const void* a, size_t a_bytes, const void* b, size_t b_bytes) {
   const auto a_begin = reinterpret_cast<uintptr_t>(a);
   const auto b_begin = reinterpret_cast<uintptr_t>(b);
   return a_begin < b_begin + b_bytes && b_begin < a_begin + a_bytes;
 }
-
-}  // namespace
 
 void check_buffer(std::string_view name, const void* pointer, size_t alignment) {
   require(pointer != nullptr, "{} is a null pointer", name);

@@ -7,6 +7,8 @@
 
 namespace ttfuse {
 
+bool overlap(const void* a, size_t a_bytes, const void* b, size_t b_bytes);
+
 /// Throws if the pointer is null or misaligned.
 void check_buffer(std::string_view name, const void* pointer, size_t alignment);
 

@@ -1,5 +1,4 @@
-#include "tt/check.hpp"
-#include "ttfuse/ttfuse.h"
+#include "runtime/c_boundary.hpp"
 #include "ttfuse/ttfuse.hpp"
 
 struct ttfuse_layer : ttfuse::Layer {
@@ -9,64 +8,19 @@ struct ttfuse_layer : ttfuse::Layer {
 namespace {
 
 using namespace ttfuse;
+using namespace ttfuse::c_api;
 
 static_assert(TTFUSE_FULL_RANK == kFullRank && TTFUSE_ANY_WORKSPACE == kAnyWorkspace);
 static_assert(TTFUSE_WORKSPACE_ALIGNMENT == kWorkspaceAlignment && TTFUSE_BEST_TACTIC == kBestTactic);
 
 // In the order of the values that they are looked up by.
-constexpr std::array kStatuses{TTFUSE_INVALID_ARGUMENT, TTFUSE_FILE_ERROR, TTFUSE_DEVICE_ERROR, TTFUSE_OUT_OF_MEMORY};
-constexpr std::array kDTypes{DType::f32, DType::f16, DType::bf16, DType::f64};
 constexpr std::array kActivations{Activation::none, Activation::relu, Activation::gelu, Activation::silu};
-constexpr std::array kDeviceKinds{Device::Kind::cpu, Device::Kind::cuda};
 constexpr std::array kRankSources{RankSource::host, RankSource::device, RankSource::per_token};
-
-/// Of fixed size, so that reporting a failure cannot fail.
-thread_local std::array<char, 4096> last_error{};
-
-ttfuse_status report(ttfuse_status status, const char* message) noexcept {
-  std::snprintf(last_error.data(), last_error.size(), "%s", message);
-  return status;
-}
-
-template <class Action>
-ttfuse_status guarded(Action action) noexcept {
-  try {
-    action();
-    return TTFUSE_OK;
-  } catch (const Error& error) {
-    return report(kStatuses[static_cast<size_t>(error.kind())], error.what());
-  } catch (const std::bad_alloc&) {
-    return report(TTFUSE_OUT_OF_MEMORY, "out of host memory");
-  } catch (const std::exception& error) {
-    return report(TTFUSE_INTERNAL_ERROR, error.what());
-  } catch (...) {
-    return report(TTFUSE_INTERNAL_ERROR, "an unknown exception");
-  }
-}
-
-template <class T>
-T& checked(T* pointer, std::string_view name) {
-  if (pointer == nullptr) fail(ErrorKind::invalid_argument, "{} is a null pointer", name);
-  return *pointer;
-}
 
 template <class T>
 std::span<const T> checked_list(const T* items, size_t count, size_t limit, std::string_view name) {
   require(count <= limit, "there are {} {}, but the limit is {}", count, name, limit);
   return {count == 0 ? nullptr : &checked(items, name), count};
-}
-
-template <class T, size_t N>
-T from_code(const std::array<T, N>& values, int32_t code, std::string_view name, int32_t first = 0) {
-  const int32_t last = first + static_cast<int32_t>(N) - 1;
-  require(code >= first && code <= last, "{} is {}, expected {} to {}", name, code, first, last);
-  return values[code - first];
-}
-
-DType to_dtype(ttfuse_dtype dtype) { return from_code(kDTypes, dtype, "dtype", TTFUSE_FLOAT32); }
-
-Device to_device(ttfuse_device device) {
-  return {from_code(kDeviceKinds, device.kind, "the device kind"), device.index};
 }
 
 Options to_options(const ttfuse_options* given) {
@@ -97,7 +51,6 @@ Weights to_weights(const ttfuse_weights& given) {
 
 Call to_call(const ttfuse_call* call) {
   const ttfuse_call& given = checked(call, "call");
-  require(given.threads >= 0, "threads is {}, expected at least 0", given.threads);
   return {.x = given.x,
           .y = given.y,
           .tokens = given.tokens,
@@ -108,7 +61,7 @@ Call to_call(const ttfuse_call* call) {
           .workspace = given.workspace,
           .workspace_bytes = given.workspace_bytes,
           .stream = given.stream,
-          .threads = given.threads,
+          .threads = to_threads(given.threads),
           .rank_source = from_code(kRankSources, given.rank_source, "rank_source"),
           .device_ranks = given.device_ranks};
 }

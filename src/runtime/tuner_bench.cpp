@@ -1,35 +1,21 @@
 #include "runtime/tuner_bench.hpp"
 
-#include <chrono>
 #include <random>
 
 #include "runtime/backends.hpp"
+#include "runtime/bench_memory.hpp"
 #include "tt/random_values.hpp"
 
 namespace ttfuse {
 namespace {
 
-/// A measurement repeats a call until it takes about this long, so that the clock and the launch do not count.
-constexpr double kMeasurementUs = 400;
-/// A limit on the copies of the weights, and another on those of x and y.
-constexpr size_t kCopyBytes = size_t{256} << 20;
 constexpr size_t kMostActivationCopies = 4;
-
-int calls_for(const Engine& engine, const Plan& modelled) {
-  const double wanted = kMeasurementUs / modelled.predicted_us;
-  if (!engine.device().is_cuda()) return static_cast<int>(std::clamp(wanted, 1.0, 256.0));
-  const double affordable = static_cast<double>(kCopyBytes) / static_cast<double>(engine.resident_bytes());
-  return static_cast<int>(std::clamp(std::min(wanted, affordable), 2.0, 16.0));
-}
 
 /// Zeros would not do: they let a GPU draw less power, and so run at a higher clock.
 void fill_random(Device device, const void* values, int64_t count, DType dtype, double deviation) {
   auto* to = static_cast<std::byte*>(const_cast<void*>(values));
   const std::vector<std::byte> period = random_values(std::min(count, kRandomPeriod), dtype, deviation, 0);
-  const Backend& backend = backend_of(device);
-  backend.copy(to, period.data(), period.size());
-  const size_t bytes = count * size_of(dtype);
-  for (size_t done = period.size(); done < bytes; done *= 2) backend.copy(to + done, to, std::min(done, bytes - done));
+  fill_repeating(device, to, count * size_of(dtype), period);
 }
 
 Buffer random_resident(const Engine& engine, int threads) {
@@ -40,18 +26,6 @@ Buffer random_resident(const Engine& engine, int threads) {
   if (held.bias != nullptr) fill_random(held.device, held.bias, engine.spec().shape.out_features(), engine.dtype(), 1);
   engine.pack(resident.data(), nullptr, threads);
   return resident;
-}
-
-/// `first` and `count - 1` copies of it.
-std::vector<Buffer> with_copies(Device device, Buffer first, size_t count) {
-  std::vector<Buffer> buffers;
-  buffers.push_back(std::move(first));
-  while (buffers.size() < count) {
-    Buffer copy(device, buffers.front().size());
-    backend_of(device).copy(copy.data(), buffers.front().data(), copy.size());
-    buffers.push_back(std::move(copy));
-  }
-  return buffers;
 }
 
 /// The highest rank for a call, or ranks drawn evenly from the allowed ones for its tokens.
@@ -73,17 +47,11 @@ Buffer random_ranks(const Engine& engine, const Plan& plan) {
   return buffer;
 }
 
-double wall_us(int calls, const std::function<void(int, Stream)>& call) {
-  const auto start = std::chrono::steady_clock::now();
-  for (int i = 0; i < calls; ++i) call(i, nullptr);
-  return std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count() / calls;
-}
-
 }  // namespace
 
 TunerBench::TunerBench(const Engine& engine, const Plan& modelled, size_t workspace_bytes, int threads)
     : engine_(engine),
-      calls_(calls_for(engine, modelled)),
+      calls_(measured_calls(engine.device(), modelled.predicted_us, engine.resident_bytes())),
       workspace_(engine.device(), workspace_bytes),
       ranks_(random_ranks(engine, modelled)),
       call_{.tokens = modelled.tokens,
@@ -106,7 +74,7 @@ TunerBench::TunerBench(const Engine& engine, const Plan& modelled, size_t worksp
   inputs_ = with_copies(device, std::move(x), rotation);
   outputs_ = with_copies(device, std::move(y), rotation);
   backend_of(device).synchronize();
-  timer_ = device.is_cuda() ? cuda::cold_timer(device.index, inputs_.front().data()) : wall_us;
+  timer_ = call_timer(device, inputs_.front().data());
 }
 
 double TunerBench::time_us(const Plan& plan) const {

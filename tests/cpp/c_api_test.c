@@ -157,6 +157,49 @@ static void* fail_on_a_new_thread(void* unused) {
   return unused;
 }
 
+static void multiplies_quantised_matrices(void) {
+  float values[2][32] = {{6, -3}, {0.5F, 4, 6}};
+  unsigned char codes[2][16];
+  unsigned char block_scales[512];
+  float scale = 0;
+  size_t bytes = 0;
+  CHECK_OK(ttfuse_block_scale_bytes(TTFUSE_NVFP4, 2, 32, &bytes));
+  CHECK(bytes == sizeof block_scales);
+  const ttfuse_quantize_call quantize = {
+      TTFUSE_NVFP4, 2, 32, values, TTFUSE_FLOAT32, codes, block_scales, bytes, &scale, TTFUSE_CHECKED_SCALE};
+  CHECK_OK(ttfuse_quantize_matrix(&quantize, NULL));
+  const ttfuse_quantized_matrix matrix = {TTFUSE_NVFP4, 2, 32, codes, block_scales, bytes};
+  const unsigned char plain_scales[] = {0x7E, 0, 0x7E, 0};
+  unsigned char swizzled[512];
+  CHECK_OK(ttfuse_swizzle_block_scales(plain_scales, 2, 32, swizzled));
+  CHECK(memcmp(swizzled, block_scales, bytes) == 0);
+  CHECK_OK(ttfuse_dequantize_matrix(&matrix, NULL, values, TTFUSE_FLOAT32, NULL));
+  CHECK(values[0][1] == -3 * 448 && values[1][31] == 0);
+
+  ttfuse_gemm_runner* runner = NULL;
+  CHECK_OK(ttfuse_gemm_runner_create((ttfuse_device){TTFUSE_CPU, 0}, TTFUSE_FLOAT32, &runner));
+  const float alpha = scale * scale;
+  float c[4];
+  ttfuse_gemm_call call = {.a = matrix, .b = matrix, .alpha = &alpha, .c = c};
+  int32_t count = 0;
+  ttfuse_gemm_tuning tuning;
+  CHECK_OK(ttfuse_get_num_heuristic_algos(runner, &call, &count));
+  CHECK_OK(ttfuse_tune_gemm(runner, &call, &tuning));
+  CHECK(tuning.winner < count);
+  for (int32_t algo = TTFUSE_BEST_ALGORITHM; algo < count; ++algo) {
+    CHECK_OK(ttfuse_gemm_workspace_bytes(runner, &call, algo, &call.workspace_bytes));
+    c[0] = c[1] = c[3] = 0;
+    CHECK_OK(ttfuse_run_gemm(runner, &call, algo));
+    CHECK(fabsf(c[0] - 45) < 1e-4F && fabsf(c[1] + 9) < 1e-4F && fabsf(c[3] - 52.25F) < 1e-4F);
+  }
+  CHECK_FAILS(ttfuse_run_gemm(runner, &call, count), TTFUSE_INVALID_ARGUMENT, "the algorithm is");
+  call.a.format = 4;
+  CHECK_FAILS(ttfuse_run_gemm(runner, &call, 0), TTFUSE_INVALID_ARGUMENT, "the format is 4");
+  ttfuse_gemm_runner_destroy(runner);
+  values[1][7] = INFINITY;
+  CHECK_FAILS(ttfuse_quantize_matrix(&quantize, NULL), TTFUSE_INVALID_ARGUMENT, "NaN or an infinite value");
+}
+
 static void keeps_a_message_for_each_thread(void) {
   CHECK(ttfuse_layer_run(NULL, NULL) != TTFUSE_OK);
   pthread_t thread;
@@ -177,6 +220,7 @@ int main(int argc, char** argv) {
   ttfuse_layer_destroy(layer);
   keeps_options_and_declared_ranks();
   loads_a_file(argv[1]);
+  multiplies_quantised_matrices();
   keeps_a_message_for_each_thread();
   return EXIT_SUCCESS;
 }

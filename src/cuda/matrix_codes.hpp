@@ -1,0 +1,16 @@
+// Kernels that turn matrices into codes and back, on the current device.
+#pragma once
+
+#include "ttfuse/quantized_matrix.hpp"
+
+namespace ttfuse::cuda {
+
+void launch_find_scale(const QuantizeCall& call, Stream stream);
+void launch_encode(const QuantizeCall& call, Stream stream);
+/// A null `scale` means 1.
+void launch_decode_matrix(const QuantizedMatrix& matrix, const float* scale, void* values, DType dtype, Stream stream);
+
+/// A zero in device memory, aligned to 256 bytes.
+const float* device_zero();
+
+}  // namespace ttfuse::cuda

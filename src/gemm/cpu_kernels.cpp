@@ -1,0 +1,45 @@
+#include "gemm/cpu_kernels.hpp"
+
+#include <hwy/cache_control.h>
+
+#include "formats/block.hpp"
+
+// As in cpu/kernels.cpp, whose GEMM reads what these loops write.
+#define HWY_DISABLED_TARGETS \
+  (HWY_SSSE3 | HWY_SSE4 | HWY_AVX3_DL | HWY_AVX3_SPR | HWY_AVX10_2 | HWY_NEON | HWY_NEON_BF16 | HWY_ALL_SVE | HWY_RVV)
+#define HWY_TARGET_INCLUDE "gemm/cpu_kernels.cpp"
+#include <hwy/foreach_target.h>
+// foreach_target.h must come first.
+#include <hwy/highway.h>
+
+#include "gemm/cpu_codes-inl.hpp"
+#include "gemm/cpu_operands-inl.hpp"
+
+namespace ttfuse::cpu::HWY_NAMESPACE {
+
+static CodeKernels code_kernels() {
+  return {hwy::TargetName(HWY_TARGET),
+          &largest_value,
+          &encode_matrix,
+          &decode_matrix,
+          &to_rows,
+          &to_strips,
+          &add_dots,
+          &store_scaled};
+}
+
+}  // namespace ttfuse::cpu::HWY_NAMESPACE
+
+#if HWY_ONCE
+namespace ttfuse::cpu {
+
+CodeKernels code_kernels(std::string_view target) {
+#define TTFUSE_RETURN_KERNELS(TARGET, NAMESPACE) \
+  if (target == hwy::TargetName(TARGET)) return NAMESPACE::code_kernels();
+  HWY_VISIT_TARGETS(TTFUSE_RETURN_KERNELS)
+#undef TTFUSE_RETURN_KERNELS
+  return HWY_STATIC_DISPATCH(code_kernels)();
+}
+
+}  // namespace ttfuse::cpu
+#endif
