@@ -24,6 +24,13 @@ class Tuning(NamedTuple):
     tuned_us: float
 
 
+def save_or_warn() -> None:
+    try:
+        ops.save_tuning()
+    except RuntimeError as error:
+        warnings.warn(f"the winners serve this process only: {error}", stacklevel=3)
+
+
 def _cases(layer: TTModule, ranks: list[int] | None, on_gpu: bool) -> Iterator[tuple[str, int]]:
     full = max(layer.bonds, default=1)
     default = layer.default_rank if isinstance(layer.default_rank, int) else full
@@ -58,8 +65,5 @@ def tune(model: nn.Module, tokens: Iterable[int] = (1, 16, 256), ranks: Iterable
                     if (key := (core.device, spec, frozen, count, rank, source)) not in done:
                         result = ops.tune(core, spec, frozen, count, rank, RANK_SOURCES.index(source))
                         done[key] = Tuning(name, count, source, *result)
-    try:
-        ops.save_tuning()
-    except RuntimeError as error:
-        warnings.warn(f"the winners serve this process only: {error}", stacklevel=2)
+    save_or_warn()
     return list(done.values())
