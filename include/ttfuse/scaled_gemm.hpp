@@ -17,7 +17,7 @@ struct GemmShape {
   Format a_format, b_format;
   int64_t m, n, k;
 
-  auto operator<=>(const GemmShape&) const = default;
+  auto operator<=>(const GemmShape&) const = default;  // NOLINT(modernize-use-nullptr): its 0 is no pointer.
 };
 
 /// All buffers are on the runner's device. On a GPU, they are aligned to kGpuMatrixAlignment.

@@ -16,10 +16,17 @@ namespace ttfuse::cpu::HWY_NAMESPACE {
 constexpr int64_t kStepValues = 2 * kLanes;
 using Step = std::array<Vector, 2>;
 
-template <class Codec, class T, int kFactor = 1>
+template <class Codec>
 inline constexpr auto kValuesByCode = [] {
-  std::array<T, 1 << Codec::kBits> values{};
-  for (size_t code = 0; code < values.size(); ++code) values[code] = static_cast<T>(kFactor * Codec::decode(code));
+  std::array<float, 1 << Codec::kBits> values{};
+  for (size_t code = 0; code < values.size(); ++code) values[code] = Codec::decode(code);
+  return values;
+}();
+
+inline constexpr auto kTwiceFp4ByCode = [] {
+  std::array<int8_t, 16> values{};
+  for (size_t code = 0; code < values.size(); ++code)
+    values[code] = static_cast<int8_t>(2 * formats::E2M1::decode(code));
   return values;
 }();
 
@@ -53,12 +60,12 @@ template <class Bits>
 HWY_INLINE Vector fp4_values(Bits codes) {
   const hn::DFromV<Bits> lanes;
   if constexpr (kLanes == 16) {
-    return hn::TableLookupLanes(hn::LoadU(Floats(), kValuesByCode<formats::E2M1, float>.data()),
+    return hn::TableLookupLanes(hn::LoadU(Floats(), kValuesByCode<formats::E2M1>.data()),
                                 hn::IndicesFromVec(Floats(), codes));
   } else {
     // Twice the value is a small integer. It is looked up into the top byte, and the others look up a zero.
     const hn::Repartition<int8_t, Floats> bytes;
-    const auto table = hn::LoadDup128(bytes, kValuesByCode<formats::E2M1, int8_t, 2>.data());
+    const auto table = hn::LoadDup128(bytes, kTwiceFp4ByCode.data());
     const auto found = hn::TableLookupBytes(table, hn::BitCast(bytes, hn::ShiftLeft<24>(codes)));
     return hn::Mul(hn::ConvertTo(Floats(), hn::BitCast(lanes, found)), hn::Set(Floats(), 0x1p-25F));
   }
@@ -80,7 +87,7 @@ class CodeRow {
     if constexpr (formats::kHasBlockScales<Codec>) {
       const hn::RebindToSigned<Floats> lanes;
       const uint8_t* scale_codes = scales_ + formats::ScaleLayout::offset_in_row(at / formats::kBlock);
-      const auto& scale_of = kValuesByCode<formats::E4M3, float>;
+      const auto& scale_of = kValuesByCode<formats::E4M3>;
       Vector scales = hn::Set(Floats(), scale_of[scale_codes[0]]);
       if constexpr (kStepValues > formats::kBlock) {
         scales = hn::IfThenElse(hn::FirstN(Floats(), kLanes / 2), scales, hn::Set(Floats(), scale_of[scale_codes[1]]));
