@@ -6,4 +6,6 @@
 #include "ttfuse/layer.hpp"
 #include "ttfuse/layer_file.hpp"
 #include "ttfuse/modes.hpp"
+#include "ttfuse/quantize.hpp"
+#include "ttfuse/scaled_gemm.hpp"
 #include "ttfuse/tuner.hpp"

@@ -9,24 +9,35 @@ from ttfuse._layer import TTLinear
 from ttfuse._loading import load_model, load_pretrained
 from ttfuse._models import freeze_model, replace_linears, set_rank
 from ttfuse._nested import nested_backward
+from ttfuse._quantize import QuantizedCheckpoint, dequantize, quantize
+from ttfuse._quantized_matrix import QuantizedMatrix, quantize_matrix, swizzle_scales
+from ttfuse._scaled_gemm import GemmTuning, ScaledGemmRunner
 from ttfuse._tuning import Tuning, tune
 
 __all__ = [
     "FrozenTTLinear",
+    "GemmTuning",
     "ImportedCheckpoint",
+    "QuantizedCheckpoint",
+    "QuantizedMatrix",
+    "ScaledGemmRunner",
     "TTAdapter",
     "TTLinear",
     "Tuning",
     "add_adapters",
+    "dequantize",
     "freeze_model",
     "import_checkpoint",
     "load_model",
     "load_pretrained",
     "merge_adapters",
     "nested_backward",
+    "quantize",
+    "quantize_matrix",
     "replace_linears",
     "set_rank",
     "slice_cores",
+    "swizzle_scales",
     "tt_linear",
     "tune",
 ]

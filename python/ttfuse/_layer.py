@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from ttfuse._functional import tt_linear
 from ttfuse._module import TTModule, checked_ranks
 from ttfuse._operators import decode, ops
+from ttfuse._quantize import dequantize_in_place
 
 if TYPE_CHECKING:
     from ttfuse._frozen import FrozenTTLinear
@@ -117,6 +118,7 @@ class TTLinear(TTModule):
             destination[f"{prefix}ranks"] = torch.tensor(self._ranks, dtype=torch.int32, device="cpu")
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
+        dequantize_in_place(state_dict)
         # Ranks belong to the cores that they were trained with: new cores without any clear them.
         if (ranks := state_dict.pop(f"{prefix}ranks", None)) is not None:
             if ranks.ndim != 1 or ranks.is_floating_point():

@@ -16,6 +16,7 @@ from ttfuse._adapter import TTAdapter
 from ttfuse._dense import is_dense, weight_of
 from ttfuse._layer import TTLinear
 from ttfuse._names import naming, replace_modules
+from ttfuse._quantize import dequantize
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -29,7 +30,7 @@ def _read(path: Path) -> dict[str, Tensor]:
         state |= shard
     if not state:
         raise ValueError(f"{path} has no tensors, expected a safetensors file or a folder with model*.safetensors")
-    return state
+    return dequantize(state)
 
 
 def _without_values(_module: nn.Module, _name: str, parameter: nn.Parameter) -> nn.Parameter:

@@ -20,6 +20,13 @@ def test_the_examples_save_a_model(tmp_path, monkeypatch, page, folder):
     assert Path(folder, "model.safetensors").is_file()
 
 
+def test_the_precision_examples_store_a_model(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    run_examples("precision.md")
+    assert Path("model-int8.safetensors").is_file()
+    assert "16: 0.0" in capsys.readouterr().out
+
+
 def test_the_tuning_example_reports_each_case(capsys):
     run_examples("tuning.md")
     assert capsys.readouterr().out.count(" us -> ") == 4
