@@ -11,17 +11,25 @@ from ttfuse._loading import load_model, load_pretrained
 from ttfuse._models import freeze_model, replace_linears, set_rank
 from ttfuse._nested import nested_backward
 from ttfuse._onnx import export_onnx
+from ttfuse._quantize import QuantizedCheckpoint, dequantize, quantize
+from ttfuse._quantized_matrix import QuantizedMatrix, quantize_matrix, swizzle_scales
+from ttfuse._scaled_gemm import GemmTuning, ScaledGemmRunner
 from ttfuse._tt_operator import TacticRunner
 from ttfuse._tuning import Tuning, tune
 
 __all__ = [
     "FrozenTTLinear",
+    "GemmTuning",
     "ImportedCheckpoint",
+    "QuantizedCheckpoint",
+    "QuantizedMatrix",
+    "ScaledGemmRunner",
     "TTAdapter",
     "TTLinear",
     "TacticRunner",
     "Tuning",
     "add_adapters",
+    "dequantize",
     "export_onnx",
     "freeze_model",
     "import_checkpoint",
@@ -30,9 +38,12 @@ __all__ = [
     "load_pretrained",
     "merge_adapters",
     "nested_backward",
+    "quantize",
+    "quantize_matrix",
     "replace_linears",
     "set_rank",
     "slice_cores",
+    "swizzle_scales",
     "tt_linear",
     "tune",
 ]
