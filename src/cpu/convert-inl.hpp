@@ -23,7 +23,7 @@ HWY_INLINE Vector load_into_every_block(const T* from) {
     return hn::LoadDup128(Floats(), from);
   } else {
     const hn::Full128<float> block;
-    const auto values = hn::PromoteTo(block, hn::LoadU(hn::Rebind<T, decltype(block)>(), from));
+    const auto values = promoted(block, hn::LoadU(hn::Rebind<T, decltype(block)>(), from));
     return hn::BroadcastBlock<0>(hn::ResizeBitCast(Floats(), values));
   }
 }

@@ -21,6 +21,14 @@ using Vector = hn::Vec<Floats>;
 constexpr int64_t kLanes = hn::MaxLanes(Floats());
 constexpr bool kBf16Dot = HWY_ARCH_X86 && HWY_NATIVE_DOT_BF16;
 
+/// 16-bit values as floats. Where Highway emulates FP16, it takes the exponent of infinity and NaN for an ordinary one.
+template <class Tag, class Narrow>
+HWY_INLINE hn::Vec<Tag> promoted(Tag tag, Narrow narrow) {
+  const auto wide = hn::PromoteTo(tag, narrow);
+  if constexpr (HWY_TARGET <= HWY_AVX2 || !std::is_same_v<hn::TFromV<Narrow>, hwy::float16_t>) return wide;
+  return hn::IfThenElse(hn::Ge(hn::Abs(wide), hn::Set(tag, 0x1p16F)), hn::Or(wide, hn::Inf(tag)), wide);
+}
+
 /// The first `count` values, or a whole vector if there are that many.
 template <class T>
 HWY_INLINE Vector load(const T* from, int64_t count) {
@@ -29,7 +37,7 @@ HWY_INLINE Vector load(const T* from, int64_t count) {
   if constexpr (std::is_same_v<T, float>) {
     return values;
   } else {
-    return hn::PromoteTo(Floats(), values);
+    return promoted(Floats(), values);
   }
 }
 

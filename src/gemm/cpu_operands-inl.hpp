@@ -30,13 +30,6 @@ inline constexpr auto kTwiceFp4ByCode = [] {
   return values;
 }();
 
-/// Where Highway emulates FP16, it takes the exponent of infinity and NaN for an ordinary one.
-HWY_INLINE Vector with_specials(Vector promoted) {
-  if constexpr (HWY_TARGET <= HWY_AVX2) return promoted;
-  return hn::IfThenElse(hn::Ge(hn::Abs(promoted), hn::Set(Floats(), 0x1p16F)), hn::Or(promoted, hn::Inf(Floats())),
-                        promoted);
-}
-
 /// FP8 is FP16 with bits left out, and the chip converts that.
 template <class Codec>
 HWY_INLINE Step fp8_step(const uint8_t* codes, int64_t count) {
@@ -52,7 +45,8 @@ HWY_INLINE Step fp8_step(const uint8_t* codes, int64_t count) {
     bits = hn::Xor(bits, hn::And(hn::Add(bits, hn::Set(words, 0x80)), hn::Set(words, 0x4000)));
   }
   const auto halves = hn::BitCast(hn::Repartition<hwy::float16_t, Floats>(), bits);
-  return {with_specials(hn::PromoteLowerTo(Floats(), halves)), with_specials(hn::PromoteUpperTo(Floats(), halves))};
+  const hn::Rebind<hwy::float16_t, Floats> half;
+  return {promoted(Floats(), hn::LowerHalf(half, halves)), promoted(Floats(), hn::UpperHalf(half, halves))};
 }
 
 /// The values of the codes in the low 4 bits of each lane.

@@ -104,6 +104,17 @@ TEST_P(CpuTarget, ActivationsHoldFarIntoBothTails) {
   }
 }
 
+TEST_P(CpuTarget, NanAndInfinityPassThrough) {
+  std::mt19937 random(2);
+  for (const DType dtype : kDTypes) {
+    TestLayer halving(random, shape_of({1}, {1}, {}), dtype, false);
+    halving.cores = {{0.5}};
+    const Layer layer = halving.prepare({});
+    EXPECT_THAT(run_on_threads(layer, layer.engine().plan(4), {NAN, INFINITY, -INFINITY, 3}, 1),
+                testing::ElementsAre(testing::IsNan(), INFINITY, -INFINITY, 1.5));
+  }
+}
+
 TEST_P(CpuTarget, AnUnknownNameIsRefusedWithTheKnownOnes) {
   setenv(kTargetVariable, "AVX9", 1);
   expect_error([] { device_name(Device::cpu()); }, "TTFUSE_CPU_TARGET is AVX9");

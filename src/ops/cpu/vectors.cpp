@@ -14,6 +14,8 @@
 // foreach_target.h must come first.
 #include <hwy/highway.h>
 
+#include "cpu/vector-inl.hpp"
+
 HWY_BEFORE_NAMESPACE();
 namespace ttfuse::ops::on_cpu::HWY_NAMESPACE {
 namespace {
@@ -21,19 +23,12 @@ namespace {
 namespace hn = hwy::HWY_NAMESPACE;
 
 template <class T>
-void add_to(const T* x, T* y, size_t count, float value) {
-  const hn::ScalableTag<float> wide;
-  const hn::Rebind<T, decltype(wide)> stored;
-  const auto added = [&](auto values) HWY_ATTR {
-    if constexpr (std::is_same_v<T, float>) {
-      return hn::Add(values, hn::Set(wide, value));
-    } else {
-      return hn::DemoteTo(stored, hn::Add(hn::PromoteTo(wide, values), hn::Set(wide, value)));
-    }
-  };
-  size_t i = 0;
-  for (; i + hn::Lanes(wide) <= count; i += hn::Lanes(wide)) hn::StoreU(added(hn::LoadU(stored, x + i)), stored, y + i);
-  if (i < count) hn::StoreN(added(hn::LoadN(stored, x + i, count - i)), stored, y + i, count - i);
+void add_to(const T* x, T* y, int64_t count, float value) {
+  using namespace cpu::HWY_NAMESPACE;
+  const Vector addend = hn::Set(Floats(), value);
+  int64_t i = 0;
+  for (; i + kLanes <= count; i += kLanes) store(hn::Add(load(x + i, kLanes), addend), y + i, kLanes);
+  if (i < count) store(hn::Add(load(x + i, count - i), addend), y + i, count - i);
 }
 
 void add(Type type, const void* x, void* y, cpu::Range range, float value) {
