@@ -50,15 +50,18 @@ Plan dense_plan(const Engine& dense, int64_t tokens) {
   return library != plans.end() ? *library : plans.front();
 }
 
-std::vector<Result> measure(const Layer& layer, const Weights& weights, const Arguments& arguments) {
-  const Engine& engine = layer.engine();
-  // Planned first, so that a bad case is refused before any time is spent.
+std::vector<Plan> plan_cases(const Engine& engine, const Arguments& arguments) {
   std::vector<Plan> plans;
   for (const Call& call : arguments.sweep.cases(engine)) {
     require(call.tokens >= 1, "--tokens has {}, expected at least 1", call.tokens);
     plans.push_back(engine.plan(call, arguments.tactic));
   }
+  return plans;
+}
 
+std::vector<Result> measure(const Layer& layer, const Weights& weights, const Arguments& arguments) {
+  const Engine& engine = layer.engine();
+  const std::vector<Plan> plans = plan_cases(engine, arguments);
   const std::optional<Layer> dense = dense_like(engine);
   std::vector<Result> results;
   for (auto plan = plans.begin(); plan != plans.end();) {
@@ -117,6 +120,8 @@ void check_errors(DType dtype, const std::vector<Result>& results) {
 }
 
 void bench(const Arguments& arguments) {
+  // A bad case is refused before any weights are made.
+  plan_cases(Engine(arguments.sweep.spec(), arguments.sweep.options()), arguments);
   const OwnedWeights owned = arguments.sweep.weights();
   const Layer layer(owned.weights(), arguments.sweep.options());
   const std::vector<Result> results = measure(layer, owned.weights(), arguments);

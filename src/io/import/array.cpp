@@ -2,57 +2,92 @@
 
 #include <cmath>
 
-#include "tt/check.hpp"
 #include "tt/element.hpp"
 
 namespace ttfuse::importing {
+namespace {
 
-Array permuted(const Array& array, const std::array<size_t, 4>& order) {
+DType dtype_of(const Tensor& tensor) { return tensor.float_dtype().value(); }
+
+int64_t count_of(const Tensor& tensor) { return static_cast<int64_t>(tensor.bytes.size() / size_of(dtype_of(tensor))); }
+
+}  // namespace
+
+std::vector<double> values_of(const Tensor& tensor) {
+  std::vector<double> values(count_of(tensor));
+  convert(tensor.bytes.data(), dtype_of(tensor), values.data(), DType::f64, std::ssize(values));
+  return values;
+}
+
+Tensor tensor_of(std::vector<int64_t> shape, std::vector<double> values) {
+  const auto owner = std::make_shared<const std::vector<double>>(std::move(values));
+  return {tensor_dtype(DType::f64), std::move(shape), std::as_bytes(std::span(*owner)), owner};
+}
+
+Tensor reshaped(Tensor tensor, std::vector<int64_t> shape) {
+  tensor.shape = std::move(shape);
+  return tensor;
+}
+
+Tensor permuted(const Tensor& tensor, const std::array<size_t, 4>& order) {
   const auto reordered = [&](const auto& axes) {
     return std::array{axes[order[0]], axes[order[1]], axes[order[2]], axes[order[3]]};
   };
-  const std::vector<int64_t>& sizes = array.shape;
-  const CoreView whole = CoreView::contiguous(array.values.data(), {sizes[0], sizes[1], sizes[2], sizes[3]});
+  const std::vector<int64_t>& sizes = tensor.shape;
+  const CoreView whole = CoreView::contiguous(tensor.bytes.data(), {sizes[0], sizes[1], sizes[2], sizes[3]});
   const auto [a, b, c, d] = reordered(sizes);
-  Array result{{a, b, c, d}, std::vector<double>(array.values.size())};
-  copy_core({whole.data, {a, b, c, d}, reordered(whole.strides)}, DType::f64, result.values.data(), DType::f64);
-  return result;
+  std::vector<std::byte> bytes(tensor.bytes.size());
+  copy_core({whole.data, {a, b, c, d}, reordered(whole.strides)}, dtype_of(tensor), bytes.data(), dtype_of(tensor));
+  return Tensor::owning(tensor.dtype, {a, b, c, d}, std::move(bytes));
 }
 
-Array contracted(const Array& left, const Array& right) {
+Tensor contracted(const Tensor& left, const Tensor& right) {
+  const std::vector<double> a = values_of(left), b = values_of(right);
   const int64_t inner = left.shape.back();
-  const int64_t rows = std::ssize(left.values) / inner, columns = std::ssize(right.values) / inner;
-  require(rows <= kMaxCoreElements / columns, "the product of {} and {} is past the limit on a core, {} elements",
-          left.shape, right.shape, kMaxCoreElements);
-  Array result{{left.shape.begin(), left.shape.end() - 1}, std::vector<double>(rows * columns)};
-  result.shape.insert(result.shape.end(), right.shape.begin() + 1, right.shape.end());
+  const int64_t rows = std::ssize(a) / inner, columns = std::ssize(b) / inner;
+  std::vector<double> product(rows * columns);
   for (int64_t row = 0; row < rows; ++row) {
     for (int64_t k = 0; k < inner; ++k) {
+      const double factor = a[row * inner + k];
       for (int64_t column = 0; column < columns; ++column) {
-        result.values[row * columns + column] += left.values[row * inner + k] * right.values[k * columns + column];
+        product[row * columns + column] += factor * b[k * columns + column];
       }
     }
   }
-  return result;
+  std::vector<int64_t> shape(left.shape.begin(), left.shape.end() - 1);
+  shape.insert(shape.end(), right.shape.begin() + 1, right.shape.end());
+  return tensor_of(std::move(shape), std::move(product));
 }
 
-Tensor to_tensor(const Array& array, DType dtype) {
-  std::vector<std::byte> bytes(array.values.size() * size_of(dtype));
-  convert(array.values.data(), DType::f64, bytes.data(), dtype, std::ssize(array.values));
-  return Tensor::owning(tensor_dtype(dtype), array.shape, std::move(bytes));
+Tensor scaled(const Tensor& tensor, std::span<const double> factors) {
+  std::vector<double> values = values_of(tensor);
+  for (auto value = values.begin(); value != values.end();) {
+    for (const double factor : factors) *value++ *= factor;
+  }
+  return tensor_of(tensor.shape, std::move(values));
 }
 
-bool fits(const Array& array, DType dtype) {
+Tensor stored_as(const Tensor& tensor, DType dtype) {
+  if (dtype == dtype_of(tensor) && tensor.owner) return tensor;
+  std::vector<std::byte> bytes(count_of(tensor) * size_of(dtype));
+  convert(tensor.bytes.data(), dtype_of(tensor), bytes.data(), dtype, count_of(tensor));
+  return Tensor::owning(tensor_dtype(dtype), tensor.shape, std::move(bytes));
+}
+
+bool fits(const Tensor& tensor, DType dtype) {
+  if (dtype == dtype_of(tensor)) return true;
   constexpr double kEpsilon = std::numeric_limits<float>::epsilon();
-  std::vector<double> stored(array.values.size());
-  convert(to_tensor(array, dtype).bytes.data(), dtype, stored.data(), DType::f64, std::ssize(stored));
+  const std::vector<double> values = values_of(tensor);
   // Values far below the largest may underflow, or one denormal would widen a whole layer.
   double negligible = 0;
-  for (const double value : array.values) {
+  for (const double value : values) {
     if (std::isfinite(value)) negligible = std::max(negligible, kEpsilon * std::abs(value));
   }
-  return std::ranges::equal(array.values, stored, [&](double exact, double rounded) {
-    return !std::isfinite(exact) || std::abs(rounded - exact) <= kEpsilon * std::max(std::abs(exact), negligible);
+  return with_element_type(dtype, [&]<class Stored>(Stored /*type*/) {
+    return std::ranges::all_of(values, [&](double exact) {
+      const auto rounded = hwy::ConvertScalarTo<double>(hwy::ConvertScalarTo<Stored>(exact));
+      return !std::isfinite(exact) || std::abs(rounded - exact) <= kEpsilon * std::max(std::abs(exact), negligible);
+    });
   });
 }
 

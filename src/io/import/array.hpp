@@ -1,4 +1,5 @@
-// The arithmetic of an import. It is in float64, so that a value is rounded once, when it is stored.
+// The arithmetic of an import. It is in float64, so that a value is rounded once, when it is stored. A tensor that
+// needs none keeps its dtype and its bytes.
 #pragma once
 
 #include <array>
@@ -7,20 +8,25 @@
 
 namespace ttfuse::importing {
 
-struct Array {
-  std::vector<int64_t> shape;
-  std::vector<double> values;  ///< Row-major.
-};
+/// Row-major. The tensor holds floats, as all here do.
+std::vector<double> values_of(const Tensor& tensor);
+Tensor tensor_of(std::vector<int64_t> shape, std::vector<double> values);
 
-/// Of a 4-D array: (a, b, c, d) becomes the same axes in the given order.
-Array permuted(const Array& array, const std::array<size_t, 4>& order);
+Tensor reshaped(Tensor tensor, std::vector<int64_t> shape);
+
+/// Of a 4-D tensor: (a, b, c, d) becomes the same axes in the given order.
+Tensor permuted(const Tensor& tensor, const std::array<size_t, 4>& order);
 
 /// Sums over the last axis of `left` and the first of `right`, which have one size. The other axes stay, in order.
-Array contracted(const Array& left, const Array& right);
+Tensor contracted(const Tensor& left, const Tensor& right);
 
-Tensor to_tensor(const Array& array, DType dtype);
+/// Multiplies the last axis by `factors`, or everything by one factor.
+Tensor scaled(const Tensor& tensor, std::span<const double> factors);
+
+/// The result does not borrow.
+Tensor stored_as(const Tensor& tensor, DType dtype);
 
 /// Whether storing in `dtype` overflows nowhere, and rounds no more than float32 does.
-bool fits(const Array& array, DType dtype);
+bool fits(const Tensor& tensor, DType dtype);
 
 }  // namespace ttfuse::importing

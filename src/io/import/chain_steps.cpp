@@ -6,7 +6,7 @@ namespace {
 
 std::vector<int64_t> modes_of(const Draft& layer) {
   std::vector<int64_t> modes(layer.cores.size());
-  std::ranges::transform(layer.cores, modes.begin(), [](const Array& core) { return core.shape[1]; });
+  std::ranges::transform(layer.cores, modes.begin(), [](const Tensor& core) { return core.shape[1]; });
   return modes;
 }
 
@@ -37,7 +37,7 @@ int64_t leading_features(const Draft& layer, std::string_view leading, std::stri
 void split(Draft& layer, int64_t features, std::string_view setting) {
   const std::vector<int64_t> modes = modes_of(layer);
   int64_t left = features;
-  for (Array& core : layer.cores) {
+  for (Tensor& core : layer.cores) {
     const int64_t mode = core.shape[1], part = std::min(mode, left);
     require(left % part == 0 && mode % part == 0, "the modes {} cannot be split at {} {}", modes, option_name(setting),
             features);
@@ -49,17 +49,17 @@ void split(Draft& layer, int64_t features, std::string_view setting) {
 std::string gate_part(size_t k) { return fmt::format("tensor.rank_parameters.{}", k); }
 
 void apply_gate(Draft& layer, size_t k) {
-  const auto [gate, dtype] = layer.take(gate_part(k));
-  Array& core = layer.cores[k];
+  const Tensor gate = layer.take(gate_part(k));
+  Tensor& core = layer.cores[k];
   require(gate.shape == std::vector{core.shape.back()}, "tensor {} has shape {}, expected [{}], the bond of core {}",
           layer.label(gate_part(k)), gate.shape, core.shape.back(), k);
   // Compared in the gate's type: 0.1 in float32 is above 0.1 in float64.
-  double threshold = layer.settings.number("threshold");
-  convert(to_tensor({{}, {threshold}}, dtype).bytes.data(), dtype, &threshold, DType::f64, 1);
-  for (size_t i = 0; i < core.values.size(); ++i) {
-    const double value = gate.values[i % gate.values.size()];
-    core.values[i] *= value <= threshold ? 0 : value;
-  }
+  const Tensor given = tensor_of({}, {layer.settings.number("threshold")});
+  const double threshold = values_of(stored_as(given, gate.float_dtype().value()))[0];
+  std::vector<double> factors = values_of(gate);
+  std::ranges::replace_if(
+      factors, [&](double value) { return value <= threshold; }, 0);
+  core = scaled(core, factors);
 }
 
 }  // namespace
@@ -82,14 +82,22 @@ void split_outputs_first(Draft& layer) {
 
 void reverse_inputs(Draft& layer) {
   const Shape shape = layer.shape();
-  std::vector<Array>& cores = layer.cores;
-  require(std::ranges::none_of(cores, [](const Array& core) { return core.shape[1] > 1 && core.shape[2] > 1; }),
+  std::vector<Tensor>& cores = layer.cores;
+  require(std::ranges::none_of(cores, [](const Tensor& core) { return core.shape[1] > 1 && core.shape[2] > 1; }),
           "--in-features {} falls inside a core ({}), expected it between two", shape.in_features(), to_string(shape));
+  // Every merged core is checked before the first is made.
+  int64_t inputs = 1;
+  for (const CoreShape& core : shape.cores()) {
+    if (inputs == shape.in_features()) break;
+    inputs *= core.in_mode;
+    require(inputs * core.rank_right <= kMaxCoreElements,
+            "merging the input cores of {} is past the limit on a core, {} elements", to_string(shape),
+            kMaxCoreElements);
+  }
   while (cores[0].shape[2] < shape.in_features()) {
     const int64_t low = cores[0].shape[2], high = cores[1].shape[2], bond = cores[1].shape[3];
-    Array merged = contracted(cores[0], cores[1]);
-    merged.shape = {1, low, high, bond};
-    cores[1] = {{1, 1, high * low, bond}, permuted(merged, {0, 2, 1, 3}).values};
+    const Tensor merged = reshaped(contracted(cores[0], cores[1]), {1, low, high, bond});
+    cores[1] = reshaped(permuted(merged, {0, 2, 1, 3}), {1, 1, high * low, bond});
     cores.erase(cores.begin());
   }
 }

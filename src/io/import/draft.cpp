@@ -14,7 +14,7 @@ DType dtype_to_store(const Draft& layer) {
   const DType stored = common_dtype(layer.stored_dtypes);
   if (stored == DType::f64) return stored;
   for (const DType dtype : {stored, DType::f32}) {
-    const auto is_held = [dtype](const Array& array) { return fits(array, dtype); };
+    const auto is_held = [dtype](const Tensor& tensor) { return fits(tensor, dtype); };
     if (std::ranges::all_of(layer.cores, is_held) && (!layer.bias || is_held(*layer.bias))) return dtype;
   }
   return DType::f64;
@@ -45,7 +45,7 @@ const Tensor* Draft::find(std::string_view part) const {
 
 std::string Draft::label(std::string_view part) const { return quote(key_of(name, part)); }
 
-std::pair<Array, DType> Draft::take(std::string_view part) {
+Tensor Draft::take(std::string_view part) {
   const std::string key = key_of(name, part);
   const auto node = checkpoint.extract(key);
   require(!node.empty(), "tensor {} is missing", quote(key));
@@ -54,21 +54,21 @@ std::pair<Array, DType> Draft::take(std::string_view part) {
   const size_t bytes = tensor.expected_bytes(key);
   require(bytes > 0, "tensor {} has shape {}, expected every size to be at least 1", quote(key), tensor.shape);
   require(bytes == tensor.bytes.size(), "tensor {} has {} bytes, expected {}", quote(key), tensor.bytes.size(), bytes);
-  Array array{tensor.shape, std::vector<double>(bytes / size_of(dtype))};
-  convert(tensor.bytes.data(), dtype, array.values.data(), DType::f64, std::ssize(array.values));
-  return {std::move(array), dtype};
+  require(bytes / size_of(dtype) <= kMaxCoreElements, "tensor {} has shape {}, but the limit on a core is {} elements",
+          quote(key), tensor.shape, kMaxCoreElements);
+  return tensor;
 }
 
-Array Draft::take_weights(std::string_view part) {
-  auto [array, dtype] = take(part);
-  stored_dtypes.insert(dtype);
-  return std::move(array);
+Tensor Draft::take_weights(std::string_view part) {
+  Tensor tensor = take(part);
+  stored_dtypes.insert(tensor.float_dtype().value());
+  return tensor;
 }
 
 Shape Draft::shape() const {
   std::vector<CoreShape> shapes;
   shapes.reserve(cores.size());
-  for (const Array& core : cores) shapes.push_back({core.shape[0], core.shape[1], core.shape[2], core.shape[3]});
+  for (const Tensor& core : cores) shapes.push_back({core.shape[0], core.shape[1], core.shape[2], core.shape[3]});
   return Shape(std::move(shapes));
 }
 
@@ -78,13 +78,13 @@ ImportedLayer Draft::finish(Tensors& converted) {
   check_width(settings, "out_features", spec.shape.out_features());
   check_names_are_free(*this);
   require(std::isfinite(scale), "the scale is {}, expected a finite number", scale);
-  for (double& value : cores.front().values) value *= scale;
-  if (bias) {
-    for (double& value : bias->values) value *= scale;
+  if (scale != 1) {
+    cores.front() = scaled(cores.front(), {&scale, 1});
+    if (bias) bias = scaled(*bias, {&scale, 1});
   }
   spec.core_dtype = dtype_to_store(*this);
-  for (size_t k = 0; k < cores.size(); ++k) converted.emplace(core_key(name, k), to_tensor(cores[k], spec.core_dtype));
-  if (bias) converted.emplace(key_of(name, "bias"), to_tensor(*bias, spec.core_dtype));
+  for (size_t k = 0; k < cores.size(); ++k) converted.emplace(core_key(name, k), stored_as(cores[k], spec.core_dtype));
+  if (bias) converted.emplace(key_of(name, "bias"), stored_as(*bias, spec.core_dtype));
   return {name, std::move(spec), scale};
 }
 

@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "io/import/adapter_config.hpp"
 #include "io/import/array.hpp"
 #include "io/import/settings.hpp"
 
@@ -10,11 +11,11 @@ namespace ttfuse::importing {
 /// A layer on its way to ttfuse's form. A source's steps take its tensors out of the checkpoint and reshape them.
 struct Draft {
   std::string name;
-  const std::filesystem::path& path;
+  AdapterConfig& adapter_config;
   Tensors& checkpoint;
   Settings settings;
-  std::vector<Array> cores = {};
-  std::optional<Array> bias = {};
+  std::vector<Tensor> cores = {};
+  std::optional<Tensor> bias = {};
   double scale = 1;
   std::set<DType> stored_dtypes = {};  ///< Of the cores and the bias.
 
@@ -23,9 +24,9 @@ struct Draft {
   /// Quoted, for messages.
   [[nodiscard]] std::string label(std::string_view part) const;
   /// Takes NAME.`part` out of the checkpoint. Throws unless it is there and holds floats.
-  std::pair<Array, DType> take(std::string_view part);
+  Tensor take(std::string_view part);
   /// The same, for a tensor whose dtype the layer keeps.
-  Array take_weights(std::string_view part);
+  Tensor take_weights(std::string_view part);
 
   /// Throws unless the cores, by now 4-D, form a train.
   [[nodiscard]] Shape shape() const;

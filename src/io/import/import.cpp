@@ -45,7 +45,7 @@ void take_numbered_cores(Draft& layer, const Source& source, size_t count) {
   require(count <= kMaxCores, "there are {} cores, expected 1 to {}", count, kMaxCores);
   for (size_t k = 0; k < count; ++k) {
     const std::string part = fmt::format("{}{}", source.stem, source.first_index + k);
-    const Array& core = layer.cores.emplace_back(layer.take_weights(part));
+    const Tensor& core = layer.cores.emplace_back(layer.take_weights(part));
     require(core.shape.size() == source.axes.size(), "tensor {} has shape {}, but a {} core has {} axes: ({})",
             layer.label(part), core.shape, source.name, source.axes.size(), fmt::join(source.axes, ", "));
   }
@@ -64,11 +64,12 @@ ImportedCheckpoint import_layers(const TensorFile& checkpoint, const Source& sou
   const LayerParts layers = find_layers(checkpoint.tensors, source);
   check_options(options, source, layers);
   ImportedCheckpoint result{.converted = {}, .unchanged = checkpoint.tensors, .layers = {}};
+  AdapterConfig adapter_config(checkpoint.path);
   for (const auto& layer : layers) {
     const std::string& name = layer.first;
     if (std::ranges::any_of(options.skip, [&](const auto& skip) { return matches_pattern(skip, name); })) continue;
     result.layers.push_back(within("layer " + quote(name), [&] {
-      return import_layer({name, checkpoint.path, result.unchanged, {options, checkpoint.metadata, name}}, source,
+      return import_layer({name, adapter_config, result.unchanged, {options, checkpoint.metadata, name}}, source,
                           layer.second, result.converted);
     }));
   }

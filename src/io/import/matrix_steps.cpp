@@ -4,7 +4,7 @@
 namespace ttfuse::importing {
 
 void swap_modes(Draft& layer) {
-  for (Array& core : layer.cores) core = permuted(core, {0, 2, 1, 3});
+  for (Tensor& core : layer.cores) core = permuted(core, {0, 2, 1, 3});
 }
 
 void unfold_matrices(Draft& layer) {
@@ -16,7 +16,7 @@ void unfold_matrices(Draft& layer) {
           count);
   int64_t bond = 1;
   for (size_t k = 0; k < count; ++k) {
-    Array& core = layer.cores[k];
+    Tensor& core = layer.cores[k];
     const int64_t next_bond = k + 1 == count ? 1 : core.shape[1] / in_modes[k];
     require(core.shape == std::vector{bond * out_modes[k], next_bond * in_modes[k]},
             "core {} has shape {}, which does not fit --in-modes {} and --out-modes {}", k, core.shape, in_modes,
@@ -31,10 +31,10 @@ void take_bias(Draft& layer) {
   if (layer.find("bias") == nullptr) return;
   const Shape shape = layer.shape();
   const std::vector flat{shape.out_features()};
-  Array bias = layer.take_weights("bias");
+  Tensor bias = layer.take_weights("bias");
   require(bias.shape == flat || bias.shape == shape.out_modes(), "tensor {} has shape {}, expected {} for the modes {}",
           layer.label("bias"), bias.shape, flat, to_string(shape));
-  layer.bias = {flat, std::move(bias.values)};
+  layer.bias = reshaped(std::move(bias), flat);
 }
 
 }  // namespace ttfuse::importing
