@@ -1,4 +1,7 @@
+#include <strings.h>
+
 #include "commands.hpp"
+#include "io/mapped_file.hpp"
 #include "io/messages.hpp"
 #include "io/npy.hpp"
 #include "io/output_file.hpp"
@@ -21,7 +24,7 @@ struct Arguments {
   bool json = false;
 };
 
-bool is_npy(const std::filesystem::path& path) { return path.extension() == ".npy"; }
+bool is_npy(const std::filesystem::path& path) { return strcasecmp(path.extension().c_str(), ".npy") == 0; }
 
 DType activation_dtype(const Tensor& x) {
   const DType dtype = x.float_dtype().value_or(DType::f64);
@@ -39,16 +42,25 @@ Tensor read_tensor(const std::filesystem::path& path, std::string_view name) {
   return is_npy(path) ? read_npy(path) : read_safetensors(path).at(name);
 }
 
+/// Clamping keeps each rank's meaning: the whole layer above the largest bond, and a row of NaN below 1.
+Tensor narrowed(const Tensor& ranks) {
+  std::vector<std::byte> bytes(ranks.bytes.size() / 2);
+  for (size_t at = 0; at < bytes.size(); at += sizeof(int32_t)) {
+    const int32_t rank = std::clamp<int64_t>(read_value<int64_t>(ranks.bytes.subspan(2 * at)), 0, kMaxBond);
+    std::memcpy(&bytes[at], &rank, sizeof rank);
+  }
+  return Tensor::owning("I32", ranks.shape, std::move(bytes));
+}
+
 Tensor read_ranks(const std::filesystem::path& path, const Tensor& x) {
   Tensor ranks = read_tensor(path, "ranks");
   const auto leading = std::span(x.shape).first(x.shape.size() - 1);
   within_file(path, [&] {
-    require(ranks.dtype == "I32", "ranks has dtype {}, expected I32: in NumPy, save ranks.astype(numpy.int32)",
-            ranks.dtype);
+    require(ranks.dtype == "I32" || ranks.dtype == "I64", "ranks has dtype {}, expected I32 or I64", ranks.dtype);
     require(std::ranges::equal(ranks.shape, leading), "ranks has shape {}, expected {}, one for each token",
             ranks.shape, leading);
   });
-  return ranks;
+  return ranks.dtype == "I64" ? narrowed(ranks) : ranks;
 }
 
 /// Appends to `output` the results of batches of `tokens`, and drops them from `rows`, until fewer are left.
@@ -59,23 +71,27 @@ void run_batches(const Layer& layer, const Arguments& arguments, int64_t tokens,
   call.workspace_bytes = arguments.placement.max_workspace_bytes();
   call.rank_source = arguments.ranks ? RankSource::per_token : RankSource::host;
   const Plan plan = engine.plan(call, arguments.tactic);
-  const size_t column_bytes = tokens * size_of(engine.dtype());
-  Buffer x(engine.device(), column_bytes * engine.spec().shape.in_features());
+  const size_t element = size_of(engine.dtype());
+  const size_t x_bytes = tokens * engine.spec().shape.in_features() * element;
+  // The CPU reads x where the file is mapped, and y is written out from where it is computed.
+  const bool on_gpu = engine.device().is_cuda();
+  const bool copies_x = on_gpu || reinterpret_cast<uintptr_t>(rows.x.data()) % element != 0;
+  Buffer x(engine.device(), copies_x ? x_bytes : 0);
   Buffer ranks(engine.device(), arguments.ranks ? tokens * sizeof(int32_t) : 0);
-  const Buffer y(engine.device(), column_bytes * engine.spec().shape.out_features());
+  const Buffer y(engine.device(), tokens * engine.spec().shape.out_features() * element);
   const Buffer workspace(engine.device(), plan.workspace_bytes);
-  std::vector<std::byte> result(y.size());
-  call.x = x.data();
+  std::vector<std::byte> host_y(on_gpu ? y.size() : 0);
   call.y = y.data();
   call.device_ranks = reinterpret_cast<const int32_t*>(ranks.data());
   call.workspace = workspace.data();
   call.workspace_bytes = workspace.size();
-  for (; rows.x.size() >= x.size(); rows = {rows.x.subspan(x.size()), rows.ranks.subspan(ranks.size())}) {
+  for (; rows.x.size() >= x_bytes; rows = {rows.x.subspan(x_bytes), rows.ranks.subspan(ranks.size())}) {
     x.upload(rows.x.data());
     ranks.upload(rows.ranks.data());
+    call.x = copies_x ? x.data() : rows.x.data();
     layer.run(plan, call);
-    y.download(result.data());
-    output.write(result);
+    if (on_gpu) y.download(host_y.data());
+    output.write({on_gpu ? host_y.data() : y.data(), y.size()});
   }
 }
 

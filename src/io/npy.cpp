@@ -46,7 +46,9 @@ std::string parse_descr(std::string_view descr) {
     if (descr == descr_of(dtype)) return tensor_dtype(dtype);
   }
   if (descr == "<i4") return "I32";
-  fail(ErrorKind::file, "the array has dtype {}, expected little-endian floats, such as \"<f4\", or int32 for ranks",
+  if (descr == "<i8") return "I64";
+  fail(ErrorKind::file,
+       "the array has dtype {}, expected little-endian floats, such as \"<f4\", or int32 or int64 for ranks",
        quote(descr));
 }
 
@@ -107,8 +109,8 @@ Tensor read_npy(const std::filesystem::path& path) {
     const std::string_view fortran = field(header, "'fortran_order':", ",}");
     require(fortran == "True" || fortran == "False", "fortran_order is {}, expected True or False", quote(fortran));
     if (fortran == "False") return array;
-    // Only the size of an element matters here, and I32 has that of f32.
-    return with_element_type(array.float_dtype().value_or(DType::f32),
+    // Only the size of an element matters here, so integers move as floats.
+    return with_element_type(array.float_dtype().value_or(array.dtype == "I32" ? DType::f32 : DType::f64),
                              [&](auto type) { return from_fortran_order(array, type); });
   });
 }

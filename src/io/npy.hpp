@@ -6,7 +6,7 @@
 
 namespace ttfuse {
 
-/// Maps a NumPy array of floats or int32. One in Fortran order is copied into row-major order.
+/// Maps a NumPy array of floats, int32 or int64. One in Fortran order is copied into row-major order.
 Tensor read_npy(const std::filesystem::path& path);
 
 /// All of a file that comes before the data.

@@ -11,6 +11,13 @@ namespace {
 
 using Json = nlohmann::json;
 
+/// Text that is quoted only if a message is made of it. Escaping every name would take a third of the time.
+struct Quoted {
+  std::string_view text;
+};
+
+std::string format_as(Quoted quoted) { return quote(quoted.text); }
+
 /// Takes each entry of the header as it is parsed and then drops it, so no header builds a large tree.
 class HeaderReader {
  public:
@@ -25,8 +32,8 @@ class HeaderReader {
     require(depth <= 3, "entry {} is nested too deeply, expected lists of numbers at most", label_);
     require(depth > 1 || event == Event::object_start, "entry {} is a list, expected an object", label_);
     if (event == Event::key) {
-      require(fields_.insert(parsed.get<std::string>()).second, "entry {} has the key {} twice", label_,
-              quote(parsed.get<std::string>()));
+      const auto& key = parsed.get_ref<const std::string&>();
+      require(fields_.insert(key).second, "entry {} has the key {} twice", label_, Quoted{key});
       require(fields_.size() <= kMaxHeaderEntries, "entry {} is past the limit of {} keys", label_, kMaxHeaderEntries);
     }
     // A shape, two offsets, and room for fields that other writers add.
@@ -42,7 +49,7 @@ class HeaderReader {
     size_t covered = 0;
     for (const auto& [begin, end, name] : ranges_) {
       require(begin == covered, "tensor {} starts at byte {} of the data, expected {}, with no gap or overlap",
-              quote(name), begin, covered);
+              Quoted{name}, begin, covered);
       covered = end;
     }
     require(covered == data_.bytes.size(), "the data has {} bytes, expected the {} that its tensors cover",
@@ -52,7 +59,7 @@ class HeaderReader {
  private:
   bool begin_entry(std::string name) {
     name_ = std::move(name);
-    label_ = quote(name_);
+    label_ = {name_};
     const bool repeated = name_ == kMetadataKey ? std::exchange(has_metadata_, true) : file_.tensors.contains(name_);
     require(!repeated, "the header has the key {} twice", label_);
     fields_.clear();
@@ -69,7 +76,7 @@ class HeaderReader {
 
   void add_metadata(const Json& entry) {
     for (const auto& [key, value] : entry.get_ref<const Json::object_t&>()) {
-      require(value.is_string(), "metadata {} is of type {}, expected a string", quote(key), value.type_name());
+      require(value.is_string(), "metadata {} is of type {}, expected a string", Quoted{key}, value.type_name());
       file_.metadata.emplace(key, value);
     }
   }
@@ -105,18 +112,30 @@ class HeaderReader {
   std::vector<std::tuple<size_t, size_t, std::string_view>> ranges_;
   bool has_metadata_ = false;
   // Of the entry being parsed.
-  std::string name_, label_;
+  std::string name_;
+  Quoted label_;
   std::set<std::string> fields_;
   size_t list_items_ = 0;
 };
+
+/// What to do about a file of another kind that is often given in place of safetensors.
+std::string_view advice_on(std::string_view file) {
+  if (file.starts_with("PK\x03\x04")) {
+    return ". It is a zip archive, as torch.save and numpy.savez write: save the tensors with the safetensors library, "
+           "or read a checkpoint with ttfuse.import_checkpoint in Python";
+  }
+  if (file.starts_with("\x93NUMPY")) return ". It is a NumPy array: an input is read as one if its name ends in .npy";
+  if (file.starts_with("version https:")) return ". It is a Git LFS pointer: fetch the file with `git lfs pull`";
+  return "";
+}
 
 std::string_view header_of(std::span<const std::byte> bytes) {
   constexpr size_t kStart = sizeof(uint64_t);
   require(bytes.size() > kStart, "the file is truncated: it has {} bytes, expected at least {}", bytes.size(),
           kStart + 2);
   const auto length = read_value<uint64_t>(bytes);
-  require(bytes[kStart] == std::byte{'{'}, "it starts with {}, expected a safetensors file: a length and then '{{'",
-          quote(as_text(bytes).substr(0, 2 * kStart)));
+  require(bytes[kStart] == std::byte{'{'}, "it starts with {}, expected a safetensors file: a length and then '{{'{}",
+          Quoted{as_text(bytes).substr(0, 2 * kStart)}, advice_on(as_text(bytes)));
   require(length <= kMaxHeaderBytes, "the header has {} bytes, but the limit is {}", length, kMaxHeaderBytes);
   require(length <= bytes.size() - kStart, "the file is truncated: it has {} bytes, but its header ends at byte {}",
           bytes.size(), kStart + length);

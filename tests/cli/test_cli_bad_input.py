@@ -116,9 +116,19 @@ def test_broken_npy(old, new, message):
     assert message in refusal(x="x.npy")
 
 
-def test_file_of_another_kind():
-    Path("layer").write_text("version https://git-lfs.github.com/spec/v1\n")
+@pytest.mark.parametrize(
+    ("write", "advice"),
+    [
+        (lambda file: file.write(b"version https://git-lfs.github.com/spec/v1\n"), "git lfs pull"),
+        (lambda file: np.savez(file, **LAYER), "a zip archive, as torch.save and numpy.savez write"),
+        (lambda file: np.save(file, LAYER["bias"]), "if its name ends in .npy"),
+    ],
+)
+def test_file_of_another_kind(write, advice):
+    with Path("layer").open("wb") as file:
+        write(file)
     assert "expected a safetensors file" in refusal()
+    assert advice in refusal()
 
 
 @pytest.mark.parametrize(
@@ -141,10 +151,10 @@ def test_older_output_survives_running_out_of_space():
 
 
 def test_wrong_ranks_and_tactic():
-    save_file({"ranks": np.ones(100, np.int64)}, "wide")
+    save_file({"ranks": np.ones(100, np.float32)}, "floats")
     np.save("short.npy", np.ones(99, np.int32))
     np.save("ranks.npy", np.ones(100, np.int32))
-    assert "ranks has dtype I64, expected I32" in refusal("--ranks", "wide")
+    assert "ranks has dtype F32, expected I32 or I64" in refusal("--ranks", "floats")
     assert "ranks has shape [99], expected [100]" in refusal("--ranks", "short.npy")
     assert "it is the input" in refusal("--ranks", "ranks.npy", y="ranks.npy")
     assert "excludes" in refusal("--ranks", "ranks.npy", "--rank", 2)

@@ -109,6 +109,13 @@ def test_npy_in_and_out(run, run_file, tmp_path, x, version):
     np.testing.assert_array_equal(y, run(random_layer(), np.ascontiguousarray(x)), strict=True)
 
 
+def test_npy_in_capitals(run_file, tmp_path):
+    with (tmp_path / "X 输入.NPY").open("wb") as file:
+        np.save(file, normal(3, 60))
+    y = np.load(run_file(random_layer(), tmp_path / "X 输入.NPY", "Y 输出.NPY"))
+    assert_close(y, dense_result(random_layer(), normal(3, 60)))
+
+
 def test_wide_npy_in_fortran_order(run_file, tmp_path):
     layer, x = random_layer(in_modes=(5, 5, 7)), normal(175, 70, dtype=np.float16).T
     np.save(tmp_path / "x.npy", x)
@@ -149,15 +156,23 @@ def test_reports_as_json(tmp_path, device):
 
 
 @pytest.mark.parametrize("name", ["ranks", "ranks.npy"])
-def test_each_token_gets_its_rank_or_nan(tmp_path, run, name):
+@pytest.mark.parametrize("dtype", [np.int32, np.int64])
+def test_each_token_gets_its_rank_or_nan(tmp_path, run, name, dtype):
     layer, x = random_layer() | {"ranks": np.array([1, 2], np.int32)}, normal(2, 3, 60)
-    ranks = np.array([[2, 1, 0], [1, 3, 2]], np.int32)
+    ranks = np.array([[2, 1, 0], [1, 3, 2]], dtype)
     save_file({"ranks": ranks}, tmp_path / "ranks")
     np.save(tmp_path / "ranks.npy", np.asfortranarray(ranks))
     y = run(layer, x, "--ranks", tmp_path / name)
     for rank in (1, 2):
         assert_close(y[ranks == rank], dense_result(layer, x[ranks == rank], rank))
     assert np.isnan(y[(ranks == 0) | (ranks == 3)]).all()
+
+
+def test_ranks_past_32_bits_keep_their_meaning(tmp_path, run):
+    np.save(tmp_path / "ranks.npy", [2**32 + 1, 1 - 2**32])
+    y = run(random_layer(), normal(2, 60), "--ranks", tmp_path / "ranks.npy")
+    assert_close(y[0], dense_result(random_layer(), normal(2, 60))[0])
+    assert np.isnan(y[1]).all()
 
 
 def test_ranks_follow_their_tokens_across_batches(tmp_path, run):
