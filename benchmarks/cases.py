@@ -1,15 +1,17 @@
 """The layers to measure, their random cores and their arithmetic."""
 
 import argparse
-import csv
 import math
 import os
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
+
+from layer_list import read_layer_list
 
 
 class Cut(NamedTuple):
@@ -57,13 +59,10 @@ ATTN = Layer("attn", (8, 8, 64), (8, 8, 64), (16, 16))
 
 
 def read_layers(path: Path) -> list[Layer]:
-    def integers(text: str) -> tuple[int, ...]:
-        return tuple(map(int, text.replace("x", " ").split()))
-
-    rows = csv.DictReader(path.read_text().splitlines())
-    return [
-        Layer(row["layer"], *(integers(row[k]) for k in ("in_modes", "out_modes", "bonds", "tokens"))) for row in rows
-    ]
+    try:
+        return [Layer(*row) for row in read_layer_list(path)]
+    except (OSError, ValueError) as error:
+        sys.exit(f"{path}: {error}")
 
 
 def parse_and_set_up(parser: argparse.ArgumentParser) -> argparse.Namespace:
