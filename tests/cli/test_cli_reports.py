@@ -73,6 +73,13 @@ def test_plan_lists_every_candidate_within_the_workspace(device):
     assert len(output_of(*arguments, "--all").splitlines()) == 4 + len(plans)
 
 
+@pytest.mark.parametrize(("in_modes", "out_modes", "first"), [("2,392", "20,15", "right"), ("392,2", "15,20", "left")])
+def test_plan_takes_the_cheaper_order(in_modes, out_modes, first):
+    shape = ("--in-modes", in_modes, "--out-modes", out_modes, "--bonds", 3)
+    [plan] = json_of("plan", *shape, "--tokens", 10_000, "--device", "cpu")["plans"]
+    assert (plan["first"], plan["flops"]) == (first, 2 * 10_000 * 3 * 2 * 15 * (392 + 20))
+
+
 def test_plan_chooses_modes():
     report = json_of("plan", "--in-features", 4096, "--out-features", 4096, "--max-rank", 8, "--dtype", "float16")
     assert (report["layer"]["in_modes"], report["layer"]["bonds"], report["dtype"]) == ([64, 64], [8], "float16")
