@@ -11,6 +11,9 @@ namespace {
 
 using Json = nlohmann::json;
 
+/// Of one tensor. The format has three.
+constexpr size_t kMaxFields = 64;
+
 /// Text that is quoted only if a message is made of it. Escaping every name would take a third of the time.
 struct Quoted {
   std::string_view text;
@@ -31,11 +34,11 @@ class HeaderReader {
     if (depth == 1 && event != Event::object_start && event != Event::array_start) return end_entry(parsed);
     require(depth <= 3, "entry {} is nested too deeply, expected lists of numbers at most", label_);
     require(depth > 1 || event == Event::object_start, "entry {} is a list, expected an object", label_);
-    if (event == Event::key) {
-      const auto& key = parsed.get_ref<const std::string&>();
-      require(fields_.insert(key).second, "entry {} has the key {} twice", label_, Quoted{key});
-      require(fields_.size() <= kMaxHeaderEntries, "entry {} is past the limit of {} keys", label_, kMaxHeaderEntries);
-    }
+    // The parser looks through all of an entry's fields whenever an object in it ends, so those must be few.
+    const bool in_metadata = name_ == kMetadataKey;
+    require(!in_metadata || depth == 1 || event != Event::object_start, "the metadata has an object, expected strings");
+    if (event == Event::key)
+      add_field(parsed.get_ref<const std::string&>(), in_metadata ? kMaxHeaderEntries : kMaxFields);
     // A shape, two offsets, and room for fields that other writers add.
     require(depth < 3 || ++list_items_ <= 4 * kMaxDimensions,
             "tensor {} has lists of over {} items, but the limit is {} dimensions", label_, 4 * kMaxDimensions,
@@ -65,6 +68,11 @@ class HeaderReader {
     fields_.clear();
     list_items_ = 0;
     return true;
+  }
+
+  void add_field(const std::string& key, size_t most) {
+    require(fields_.insert(key).second, "entry {} has the key {} twice", label_, Quoted{key});
+    require(fields_.size() <= most, "entry {} is past the limit of {} keys", label_, most);
   }
 
   bool end_entry(const Json& entry) {

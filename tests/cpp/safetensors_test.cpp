@@ -100,6 +100,10 @@ TEST_F(Safetensors, RefusesSizesPastTheLimits) {
     expect_refused(entry("a", "U8", ones, 0, 1), "1", "the limit is 64");
   }
   expect_refused(R"("a":{"b":)" + std::string(100'000, '['), "", "nested too deeply");
+  std::string fields;
+  for (int k = 0; k < 100; ++k) fields += fmt::format(R"("{}":{{}},)", k);
+  expect_refused(R"("a":{)" + fields, "", R"("a" is past the limit of 64 keys)");
+  expect_refused(R"("__metadata__":{)" + fields, "", "the metadata has an object");
   write_raw(kMaxHeaderBytes + 1, "{}");
   expect_error([&] { read_safetensors(path); }, "100000001 bytes, but the limit is 100000000");
 }
