@@ -23,6 +23,7 @@ function(ttfuse_dependency name version conda_package archive)
   FetchContent_MakeAvailable(${name})
 endfunction()
 
+set(FMT_INSTALL OFF CACHE BOOL "")
 set(HWY_ENABLE_CONTRIB OFF CACHE BOOL "")
 set(HWY_ENABLE_EXAMPLES OFF CACHE BOOL "")
 set(HWY_ENABLE_INSTALL OFF CACHE BOOL "")

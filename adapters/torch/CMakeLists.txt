@@ -15,14 +15,8 @@ target_link_libraries(ttfuse_torch PRIVATE ttfuse fmt::fmt-header-only "${torch_
 set_target_properties(ttfuse_torch PROPERTIES CXX_VISIBILITY_PRESET hidden BUILD_WITH_INSTALL_RPATH ON)
 
 if(SKBUILD)
-  set_target_properties(ttfuse ttfuse_torch PROPERTIES INSTALL_RPATH "$ORIGIN")
-  install(TARGETS ttfuse ttfuse_torch LIBRARY DESTINATION ttfuse COMPONENT python)
-  get_target_property(hwy_type hwy::hwy TYPE)
-  if(hwy_type STREQUAL SHARED_LIBRARY)
-    # A wheel holds no links, so the file itself takes the name that the loader asks for.
-    install(FILES "$<TARGET_FILE:hwy::hwy>" DESTINATION ttfuse RENAME "$<TARGET_SONAME_FILE_NAME:hwy::hwy>"
-            COMPONENT python)
-  endif()
+  set_target_properties(ttfuse_torch PROPERTIES INSTALL_RPATH "$ORIGIN/lib")
+  install(TARGETS ttfuse_torch LIBRARY DESTINATION .)
 else()
   set(package_dir "${PROJECT_SOURCE_DIR}/python/ttfuse")
   file(RELATIVE_PATH to_ttfuse "${package_dir}" "${CMAKE_LIBRARY_OUTPUT_DIRECTORY}")
