@@ -125,6 +125,7 @@ void run(const Arguments& arguments) {
                     std::array{arguments.file, arguments.input, std::filesystem::path(arguments.ranks.value_or(""))});
   Options options = arguments.placement.options(dtype);
   options.device_ranks = arguments.ranks.has_value();
+  options.threads = arguments.call.threads;
   const Layer layer(loaded.weights(), options);
   output.write(std::as_bytes(std::span(header)));
   run_rows(layer, arguments, {x.bytes, ranks.bytes}, output);

@@ -23,6 +23,7 @@ struct Options {
   /// Prepares for calls whose ranks are on the device. A GPU then keeps packs for every allowed rank, and the
   /// constructor throws, naming the bytes needed, if they pass the limit.
   bool device_ranks = false;
+  int threads = 0;  ///< CPU threads that prepare a Layer. 0 takes OpenMP's setting.
 };
 
 /// All that is known of a layer without its values.

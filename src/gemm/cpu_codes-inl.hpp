@@ -23,7 +23,7 @@ HWY_INLINE void for_each_run(const QuantizeCall& call, Range rows, Visit visit) 
     for (int64_t column = 0; column < call.columns; column += std::ssize(floats)) {
       const int64_t count = std::min(std::ssize(floats), call.columns - column);
       widen({advanced(call.values, call.dtype, row * call.columns + column), call.dtype, 1, count, count, 1},
-            floats.data());
+            floats.data(), count);
       visit(row, column, std::span<const float>(floats).first(count));
     }
   }

@@ -30,7 +30,7 @@ Layer::Layer(const Weights& weights, const Options& options)
     fetch(CoreView::contiguous(weights.bias, as_row), weights, held.bias, engine_.dtype());
   }
   resident_.upload(image.data());
-  engine_.pack(resident_.data());
+  engine_.pack(resident_.data(), nullptr, options.threads);
   backend_of(options.device).synchronize();
 }
 

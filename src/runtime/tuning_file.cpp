@@ -60,10 +60,11 @@ Choices read_tuning_file(const fs::path& path) {
 }
 
 void merge_into_tuning_file(const fs::path& path, Choices choices) {
-  std::error_code ignored;  // Opening the file then reports the cause.
-  fs::create_directories(path.parent_path(), ignored);
+  std::error_code error;
+  fs::create_directories(fs::absolute(path).parent_path(), error);
+  if (error) fail(ErrorKind::file, "cannot write {}: {}", quote(path.native()), error.message());
   // A rename would replace it all the same.
-  if ((fs::status(path, ignored).permissions() & fs::perms::owner_write) == fs::perms::none) {
+  if ((fs::status(path, error).permissions() & fs::perms::owner_write) == fs::perms::none) {
     fail(ErrorKind::file, "cannot write {}: it is read-only", quote(path.native()));
   }
   OutputFile file(path, {});

@@ -1,11 +1,11 @@
 if(TTFUSE_FUZZ)
   # Only the parsers report their coverage, so the kernels' tests stay quick in the same build.
-  file(GLOB_RECURSE parsers "${PROJECT_SOURCE_DIR}/src/io/*.cpp")
+  file(GLOB_RECURSE parsers "${PROJECT_SOURCE_DIR}/src/io/*.cpp" "${PROJECT_SOURCE_DIR}/src/ops/kit/*.cpp")
   set_property(SOURCE ${parsers} "${PROJECT_SOURCE_DIR}/src/tt/shape.cpp" "${PROJECT_SOURCE_DIR}/src/runtime/tuning_file.cpp"
                TARGET_DIRECTORY ttfuse APPEND PROPERTY COMPILE_OPTIONS -fsanitize=fuzzer-no-link)
 endif()
 
-foreach(parser npy safetensors tuning_cache)
+foreach(parser npy plugin_fields safetensors tuning_cache)
   if(TTFUSE_FUZZ)
     add_executable(fuzz_${parser} ${parser}.cpp input_file.cpp)
     target_link_options(fuzz_${parser} PRIVATE -fsanitize=fuzzer)

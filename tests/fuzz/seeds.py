@@ -50,8 +50,15 @@ def tuning_cache():
     yield f"ttfuse tuning cache, version 1\na layer | host rank 4\t{choice}\nanother\t{choice}\n".encode()
 
 
+def plugin_fields():
+    """One for each operator. The fuzzer fills in valid fields."""
+    for operator in range(5):
+        yield bytes([operator, 0, 2, 3, 6])
+
+
 if __name__ == "__main__":
     parser, folder = sys.argv[1], Path(sys.argv[2])
     folder.mkdir(parents=True, exist_ok=True)
-    for number, seed in enumerate({"safetensors": safetensors, "npy": npy, "tuning_cache": tuning_cache}[parser]()):
+    makers = {maker.__name__: maker for maker in (safetensors, npy, plugin_fields, tuning_cache)}
+    for number, seed in enumerate(makers[parser]()):
         (folder / f"seed-{number}").write_bytes(seed)
