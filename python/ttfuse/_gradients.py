@@ -11,7 +11,7 @@ from torch.autograd import forward_ad
 from ttfuse._composite import linear
 from ttfuse._operators import ops
 
-linear_with_grad = ops.linear_with_grad.default
+_linear = ops.linear.default
 _linear_backward = ops.linear_backward.default
 
 
@@ -67,6 +67,29 @@ def _backward(ctx: Any, y_grad: Tensor) -> tuple[Any, ...]:
     no_ranks_grad: list[Tensor] | None = None if ctx.ranks else []  # Autograd takes an empty list for one of tensors.
     residual_grad = y_grad if ctx.of_residual else None
     return x_grad, gradients or [None] * len(cores), bias_grad, no_ranks_grad, None, residual_grad, None
+
+
+class _EagerLinear(torch.autograd.Function):
+    """Takes the cores one by one: a registered gradient spends 30 microseconds a call on unpacking their list."""
+
+    @staticmethod
+    def forward(ctx: Any, *inputs: Any) -> Any:
+        x, bias, ranks, rank, residual, device_ranks, *cores = inputs
+        y = _linear(x, cores, bias, ranks, rank, 0, residual, device_ranks)
+        _save_for_backward(ctx, (x, cores, bias, ranks, rank, residual, device_ranks), y)
+        return y
+
+    @staticmethod
+    def backward(ctx: Any, *y_grads: Tensor) -> tuple[Any, ...]:
+        x_grad, core_grads, bias_grad, _, _, residual_grad, _ = _backward(ctx, *y_grads)
+        return x_grad, bias_grad, None, None, residual_grad, None, *core_grads
+
+
+def linear_with_grad(x: Tensor, cores: list[Tensor], *others: Any) -> Any:
+    """The operator of that name, which tracers need, or its quicker twin."""
+    if torch.compiler.is_compiling() or torch._C._is_tracing():
+        return ops.linear_with_grad(x, cores, *others)
+    return _EagerLinear.apply(x, *others, *cores)  # type: ignore[no-untyped-call]
 
 
 def _fake_backward(y_grad: Tensor, x: Tensor | None, cores: list[Tensor], *others: Any) -> list[Tensor]:

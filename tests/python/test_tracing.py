@@ -48,6 +48,17 @@ def test_one_compiled_training_step_serves_every_token_count_and_rank():
     assert backend.frame_count == 1
 
 
+def test_an_exported_layer_still_trains():
+    layer, x = ttfuse.TTLinear.from_cores(*random_weights()), torch.randn(5, IN_FEATURES)
+    file = io.BytesIO()
+    torch.export.save(torch.export.export(layer, (x,)), file)
+    loaded = torch.export.load(io.BytesIO(file.getvalue())).module()
+    for module in (layer, loaded):
+        module(x).square().sum().backward()
+    for name, parameter in layer.named_parameters():
+        assert torch.equal(loaded.get_parameter(name).grad, parameter.grad)
+
+
 def test_compiled_layers_follow_autocast(make_layer):
     layer = make_layer(*random_weights())
     compiled = torch.compile(layer, backend="aot_eager", fullgraph=True)
