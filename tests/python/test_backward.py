@@ -52,6 +52,7 @@ def test_random_layers(device, dtype, shape, leading, rank):
         pytest.param(((24, 32), (32, 40), (2,)), 1100, id="several chunks"),
         pytest.param(((36, 40), (35, 43), (40,)), 200, id="several blocks of W"),
         pytest.param(((771, 1), (1, 515), (30,)), 70, id="low rank"),
+        pytest.param(((1, 20, 9), (130, 1, 1), (7, 5)), 70, id="output then input"),
         pytest.param(((2, 2, 2, 567), (2, 2, 5, 5), (10, 10, 10)), 9, id="oversized bonds"),
         pytest.param(((2, 3), (3, 2), (2,)), 20_000, id="more tokens than a bond holds"),
     ],
