@@ -56,6 +56,12 @@ std::string safetensors_header(const Tensors& tensors, const Metadata& metadata)
   return text.insert(0, reinterpret_cast<const char*>(&length), sizeof length);
 }
 
+std::vector<const Tensor*> in_data_order(const Tensors& tensors) {
+  std::vector<const Tensor*> ordered;
+  for (const Entry& entry : in_file_order(tensors)) ordered.push_back(entry.tensor);
+  return ordered;
+}
+
 void write_safetensors(const std::filesystem::path& path, const Tensors& tensors, const Metadata& metadata,
                        std::span<const std::filesystem::path> inputs) {
   const std::string header = safetensors_header(tensors, metadata);
