@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor, nn
 
+from ttfuse._decompose import Limits, decompose, moments_of, round_cores
 from ttfuse._functional import tt_linear
 from ttfuse._module import TTModule, checked_ranks
 from ttfuse._operators import decode, ops
@@ -55,6 +56,45 @@ class TTLinear(TTModule):
         layer._hold([own(core) for core in cores], None if bias is None else own(bias))
         layer.ranks = ranks
         return layer
+
+    @classmethod
+    def from_linear(
+        cls,
+        linear: nn.Module,
+        max_rank: int | None = None,
+        in_modes: Sequence[int] | None = None,
+        out_modes: Sequence[int] | None = None,
+        *,
+        max_error: float | None = None,
+        max_size: float | None = None,
+        inputs: Tensor | None = None,
+    ) -> "TTLinear":
+        """An nn.Linear or Conv1D decomposed within every limit that is given. With none, `max_error` is 0.05.
+
+        Modes are searched for unless given. With sample `inputs`, the error is that of the outputs on them.
+        """
+        from ttfuse._dense import bias_of, is_dense, weight_of  # That module imports this one.
+
+        if not (is_dense(linear) or isinstance(linear, nn.Linear)):
+            raise TypeError(f"the layer is a {type(linear).__name__}, expected an nn.Linear or Conv1D")
+        weight, limits = weight_of(linear), Limits(max_error, max_rank, max_size)
+        if inputs is not None and inputs.shape[-1:] != weight.shape[1:]:
+            raise ValueError(f"inputs has shape {list(inputs.shape)}, expected {weight.shape[1]} columns")
+        cores = decompose(weight, limits, None if inputs is None else moments_of(inputs), in_modes, out_modes).cores
+        if not cores:
+            raise ValueError(f"no smaller layer is within {limits}: keep it dense, or force a max_rank or max_size")
+        return cls.from_cores(cores, bias_of(linear))
+
+    def rounded(self, max_rank: int | None = None, *, max_error: float | None = None) -> "TTLinear":
+        """A copy with the smallest bonds that the limits allow, whose leading slices are the best ones.
+
+        With no limit this only regauges. Either way every slice changes, so the copy declares no ranks.
+        """
+        cores, bias = self._weights()
+        limits = Limits(max_error, max_rank)
+        if not (cores := round_cores(cores, limits).cores):
+            raise ValueError(f"no rounding of the layer is within {limits}")
+        return self.from_cores(cores, bias)
 
     def reset_parameters(self) -> None:
         """Gives W the variance of nn.Linear's weight, 1 / (3 in_features), in equal shares from each core."""

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
@@ -45,6 +46,8 @@ def _replacement(modules: dict[str, nn.Module], name: str, state: dict[str, Tens
     old = modules.get(name.removesuffix(".tt") if is_adapter else name)
     if old is None:
         raise RuntimeError("the model has no module of that name")
+    if isinstance(old, nn.Embedding):
+        raise RuntimeError("the model has an embedding there: compress it again, with --skip for this layer")
     if is_dense(old) and (expected := list(weight_of(old).shape)) != [layer.out_features, layer.in_features]:
         raise RuntimeError(f"W has shape {[layer.out_features, layer.in_features]}, but the model's has {expected}")
     return old, TTAdapter(old.requires_grad_(False), layer) if is_adapter else layer
@@ -60,14 +63,12 @@ def _tie(model: nn.Module, state: dict[str, Tensor]) -> None:
             state |= dict.fromkeys(aliases, nn.Parameter(stored[0], requires_grad=False))
 
 
-def load_model(build: Callable[[], Model], path: str | os.PathLike[str], device: torch.device | str = "cpu") -> Model:
-    """The model that `build` makes, in eval mode, with the tensors and TT layers of a file or a folder of shards.
-
-    The parameters that `build` makes never get values, so the dense weights that TT layers replace take no memory.
-    """
-    state = _read(Path(path))
+def _build_empty(build: Callable[[], Model]) -> Model:
     with register_module_parameter_registration_hook(_without_values):  # type: ignore[arg-type]
-        model = build()
+        return build()
+
+
+def _fill(model: Model, state: dict[str, Tensor], device: torch.device | str) -> Model:
     modules = dict(model.named_modules(remove_duplicate=False))
     replacements = []
     for name in [key.removesuffix(".cores.0") for key in state if key.endswith(".cores.0")]:
@@ -79,14 +80,37 @@ def load_model(build: Callable[[], Model], path: str | os.PathLike[str], device:
     return model.to(device).eval()
 
 
+def _as_named_in(model: Any, state: dict[str, Tensor]) -> dict[str, Tensor]:
+    """A published file may be of the model with a head or without, and may have buffers that it no longer keeps."""
+    prefix = f"{model.base_model_prefix}."
+    has_prefix = any(key.startswith(prefix) for key in state)
+    if model.base_model is model and has_prefix:
+        state = {key.removeprefix(prefix): tensor for key, tensor in state.items() if key.startswith(prefix)}
+    elif model.base_model is not model and not has_prefix:
+        state = {prefix + key: tensor for key, tensor in state.items()}
+    old = re.compile("|".join([r"inv_freq$", r"position_ids$", *(model._keys_to_ignore_on_load_unexpected or ())]))
+    kept = model.state_dict().keys()
+    return {key: tensor for key, tensor in state.items() if key in kept or not old.search(key)}
+
+
+def load_model(build: Callable[[], Model], path: str | os.PathLike[str], device: torch.device | str = "cpu") -> Model:
+    """The model that `build` makes, in eval mode, with the tensors and TT layers of a file or a folder of shards.
+
+    The parameters that `build` makes never get values, so the dense weights that TT layers replace take no memory.
+    """
+    state = _read(Path(path))
+    return _fill(_build_empty(build), state, device)
+
+
 def load_pretrained(auto_class: Any, folder: str | os.PathLike[str], device: torch.device | str = "cpu") -> Any:
-    """`load_model` for what a Hugging Face model's `save_pretrained` wrote, with a class such as AutoModel."""
+    """`load_model` for a folder that `save_pretrained` or `ttfuse compress` wrote, with an auto class."""
     from transformers import AutoConfig, GenerationConfig  # Nothing else in the package needs transformers.
 
     if not Path(folder, "config.json").is_file():
         raise FileNotFoundError(f"{folder} has no config.json, expected a folder that save_pretrained wrote")
     config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
-    model = load_model(lambda: auto_class.from_config(config), folder, device)
+    model = _build_empty(lambda: auto_class.from_config(config))
+    model = _fill(model, _as_named_in(model, _read(Path(folder))), device)
     if Path(folder, "generation_config.json").is_file():
         model.generation_config = GenerationConfig.from_pretrained(folder)
     return model

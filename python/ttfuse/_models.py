@@ -32,7 +32,7 @@ def replace_linears(
         if not discard_weights and not weight_of(dense).is_meta:
             raise ValueError(
                 f"{name!r} has weights, which a new TT layer does not keep: pass discard_weights=True to train it "
-                "from scratch, or use add_adapters to fine-tune it"
+                "from scratch, or use compress_model to decompose it or add_adapters to fine-tune it"
             )
         with naming(name):
             replacements[dense] = new_layer_like(dense, max_rank, in_modes, out_modes, dense.bias is not None)

@@ -67,18 +67,19 @@ class Contest {
     convert(dense.data, dense.dtype, weight_.data(), DType::f32, weight_.size());
     if (dense.transposed) weight_.transposeInPlace();
     scale_ = normalise(weight_);
-    if (!dense.input_moments.empty()) {
-      factor_ = input_factor(dense.input_moments, dense.in_features);
-      outputs_ = product(weight_, factor_);
-    }
-    total_ = energy_of(is_fitted() ? outputs_ : weight_);
+    if (!dense.input_moments.empty()) calibration_.emplace(dense.input_moments, weight_);
+    total_ = energy_of(calibration_ ? calibration_->outputs : weight_);
   }
 
   void try_given(const Modes& modes) { attempt(modes, goal_for(modes)); }
 
   void search() {
     const double exact = exact_error(dtype_);
-    for (const Modes& modes : candidate_modes(weight_, std::array{exact, bound().value_or(kDefaultMaxError)})) {
+    std::vector<Modes> candidates = candidate_modes(weight_, std::array{exact, bound().value_or(kDefaultMaxError)});
+    // Low rank is fitted in one step, and then shows which others are not worth refining.
+    if (calibration_)
+      std::ranges::stable_partition(candidates, [&](const Modes& m) { return m == low_rank_modes(weight_); });
+    for (const Modes& modes : candidates) {
       Goal goal = goal_for(modes);
       if (!goal.binding) {
         // A rank alone allows the size of plain low rank. Otherwise a cut near one end, which saves nothing, would win.
@@ -103,7 +104,6 @@ class Contest {
   std::optional<Decomposition> winner() && { return std::move(best_); }
 
  private:
-  [[nodiscard]] bool is_fitted() const { return factor_.size() > 0; }
   [[nodiscard]] std::optional<double> bound() const { return options_.limits.max_error; }
   [[nodiscard]] Goal goal_for(const Modes& modes) const {
     return goal_of(options_.limits, weight_.size(), dtype_, modes.count());
@@ -118,7 +118,10 @@ class Contest {
     std::optional<Train> train = train_for(modes, goal);
     if (!train) return false;
     Decomposition result = stored(std::move(*train), scale_, dtype_);
-    set_error(result, error_of(result.cores.weights()));
+    double scale = 1;
+    Train as_stored = train_of(result.cores.weights(), scale);
+    as_stored.cores.front() *= static_cast<float>(scale / scale_);
+    set_error(result, error_of(as_stored));
     if (!(result.error <= bound().value_or(std::numeric_limits<double>::max()))) return false;
     if (!best_ || score(result) < score(*best_)) best_ = std::move(result);
     return true;
@@ -126,19 +129,22 @@ class Contest {
 
   [[nodiscard]] std::optional<Train> train_for(const Modes& modes, const Goal& goal) const {
     if (modes == low_rank_modes(weight_)) {
-      return is_fitted() ? fit_low_rank(weight_, outputs_, goal) : tt_svd(weight_, modes, goal);
+      return calibration_ ? fit_low_rank(weight_, *calibration_, goal) : tt_svd(weight_, modes, goal);
     }
     std::optional<Train> train = tt_svd(interleaved(weight_, modes), modes, goal);
-    return train && is_fitted() ? refine(std::move(*train), weight_, factor_) : std::move(train);
+    if (!train || !calibration_) return train;
+    // How far behind the best so far a train may be, before each sweep.
+    for (const double lag : {2.0, 1.25, 1.1}) {
+      if (best_ && !bound() && error_of(*train) > lag * best_->error) break;
+      train = refine(std::move(*train), weight_, *calibration_);
+    }
+    return train;
   }
 
-  [[nodiscard]] double error_of(const Weights& cores) const {
-    double scale = 1;
-    Train train = train_of(cores, scale);
-    train.cores.front() *= static_cast<float>(scale / scale_);
+  [[nodiscard]] double error_of(const Train& train) const {
     Matrix difference = as_weight(train.merged(0, train.modes.count()), train.modes);
     difference -= weight_;
-    const double lost = is_fitted() ? energy_of(product(difference, factor_)) : energy_of(difference);
+    const double lost = calibration_ ? energy_of(product(difference, calibration_->factor)) : energy_of(difference);
     return lost == 0 ? 0 : std::sqrt(lost / total_);
   }
 
@@ -153,7 +159,8 @@ class Contest {
 
   const DecomposeOptions& options_;
   DType dtype_;
-  Matrix weight_, factor_, outputs_;
+  Matrix weight_;
+  std::optional<Calibration> calibration_;
   double scale_, total_;
   std::optional<Decomposition> best_;
 };

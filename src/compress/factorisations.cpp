@@ -35,8 +35,7 @@ Eigenpairs eigenpairs(const Matrix& symmetric, int64_t vectors) {
   return pairs;
 }
 
-std::optional<Matrix> cholesky(Matrix symmetric, double shift) {
-  symmetric.diagonal().array() += static_cast<float>(shift);
+std::optional<Matrix> cholesky(Matrix symmetric) {
   // Read by columns, the lower triangle is the upper one.
   Eigen::Map<Eigen::MatrixXf> by_columns(symmetric.data(), symmetric.rows(), symmetric.rows());
   if (Eigen::LLT<Eigen::Ref<Eigen::MatrixXf>, Eigen::Upper>(by_columns).info() != Eigen::Success) return {};

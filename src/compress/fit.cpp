@@ -6,8 +6,7 @@
 namespace ttfuse::compress {
 namespace {
 
-constexpr double kDamping = 0.01;
-constexpr int kSweeps = 3;
+constexpr float kDamping = 0.01F;
 constexpr int kStepsPerCore = 6;
 
 double dot(const Matrix& a, const Matrix& b) { return a.cast<double>().cwiseProduct(b.cast<double>()).sum(); }
@@ -58,38 +57,37 @@ void improve(Matrix& core, const Surroundings& around, const Matrix& weight, con
 
 }  // namespace
 
-Matrix input_factor(std::span<const float> moments, int64_t in_features) {
-  require(std::ssize(moments) == in_features * in_features, "the input moments have {0} values, expected {1} x {1}",
-          moments.size(), in_features);
-  Matrix symmetric = Eigen::Map<const Matrix>(moments.data(), in_features, in_features);
-  require(symmetric.allFinite(), "the calibration inputs have a value that is not finite");
-  normalise(symmetric);
-  const double mean = symmetric.diagonal().mean();
-  std::optional<Matrix> factor = cholesky(std::move(symmetric), mean > 0 ? kDamping * mean : 1);
-  require(factor.has_value(), "the input moments have a negative eigenvalue, expected a mean of x x^T");
-  return std::move(factor).value();
+Calibration::Calibration(std::span<const float> input_moments, const Matrix& weight) {
+  const int64_t inputs = weight.cols();
+  require(std::ssize(input_moments) == inputs * inputs, "the input moments have {0} values, expected {1} x {1}",
+          input_moments.size(), inputs);
+  moments = Eigen::Map<const Matrix>(input_moments.data(), inputs, inputs);
+  require(moments.allFinite(), "the calibration inputs have a value that is not finite");
+  normalise(moments);
+  const float mean = moments.diagonal().mean();
+  moments.diagonal().array() += mean > 0 ? kDamping * mean : 1;
+  std::optional<Matrix> lower = cholesky(moments);
+  require(lower.has_value(), "the input moments have a negative eigenvalue, expected a mean of x x^T");
+  factor = std::move(lower).value();
+  outputs = product(weight, factor);
 }
 
-std::optional<Train> fit_low_rank(const Matrix& weight, const Matrix& outputs, const Goal& goal) {
+std::optional<Train> fit_low_rank(const Matrix& weight, const Calibration& calibration, const Goal& goal) {
   // Projecting W on the leading directions of its outputs needs no inverse of L.
-  std::optional<Train> train = tt_svd(outputs, low_rank_modes(weight), goal);
+  std::optional<Train> train = tt_svd(calibration.outputs, low_rank_modes(weight), goal);
   if (!train) return {};
   train->cores[1] = product(train->cores[0].transpose(), weight);
   train->cores[1].resize(train->cores[1].size(), 1);
   return train;
 }
 
-Train refine(Train train, const Matrix& weight, const Matrix& factor) {
-  const Matrix moments = product(factor, factor.transpose());
-  for (int sweep = 0; sweep < kSweeps; ++sweep) {
-    for (int64_t k = train.modes.count() - 1; k >= 0; --k) {
-      // With orthonormal cores on both sides, the equations are no worse conditioned than the moments.
-      improve(train.cores[k], Surroundings(train, k), weight, moments);
-      if (k > 0) orthonormalise_rows(train, k);
-    }
-    train = rounded(std::move(train)).value();
+Train refine(Train train, const Matrix& weight, const Calibration& calibration) {
+  for (int64_t k = train.modes.count() - 1; k >= 0; --k) {
+    // With orthonormal cores on both sides, the equations are no worse conditioned than the moments.
+    improve(train.cores[k], Surroundings(train, k), weight, calibration.moments);
+    if (k > 0) orthonormalise_rows(train, k);
   }
-  return train;
+  return rounded(std::move(train)).value();
 }
 
 }  // namespace ttfuse::compress

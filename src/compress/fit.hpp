@@ -7,13 +7,19 @@
 
 namespace ttfuse::compress {
 
-/// L. The moments are damped, so that inputs which calibration never saw still count a little.
-Matrix input_factor(std::span<const float> moments, int64_t in_features);
+struct Calibration {
+  /// C is damped, so that inputs which calibration never saw still count a little.
+  Calibration(std::span<const float> input_moments, const Matrix& weight);
 
-/// The best low-rank layer, whose slices are the best at their ranks too. `outputs` is W L.
-std::optional<Train> fit_low_rank(const Matrix& weight, const Matrix& outputs, const Goal& goal);
+  Matrix moments;  ///< C.
+  Matrix factor;   ///< L.
+  Matrix outputs;  ///< W L.
+};
 
-/// Improves any train by alternating least squares. Its bonds stay, and its gauge is canonical.
-Train refine(Train train, const Matrix& weight, const Matrix& factor);
+/// The best low-rank layer, whose slices are the best at their ranks too.
+std::optional<Train> fit_low_rank(const Matrix& weight, const Calibration& calibration, const Goal& goal);
+
+/// Improves any train by one sweep of alternating least squares. Its bonds stay, and its gauge is canonical.
+Train refine(Train train, const Matrix& weight, const Calibration& calibration);
 
 }  // namespace ttfuse::compress

@@ -44,8 +44,8 @@ struct Eigenpairs {
 
 // Each of these reads the lower triangle of a symmetric matrix.
 Eigenpairs eigenpairs(const Matrix& symmetric, int64_t vectors);
-/// L with L L^T = symmetric + shift I, if that is positive definite.
-std::optional<Matrix> cholesky(Matrix symmetric, double shift);
+/// L with L L^T = symmetric, if that is positive definite.
+std::optional<Matrix> cholesky(Matrix symmetric);
 
 /// L^-1 right.
 Matrix solve_lower(const Matrix& lower, Matrix right);

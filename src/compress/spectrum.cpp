@@ -65,9 +65,9 @@ Subspace rotate_rows(const View& matrix, int64_t count) {
 }
 
 Subspace leading(const View& matrix, int64_t count) {
+  const int64_t side = std::min(matrix.rows(), matrix.cols());
   int64_t width = count + 8 + count / 8;
-  if (4 * width > 3 * matrix.rows() || matrix.rows() <= kFewRows) width = matrix.rows();
-  width = std::min(width, matrix.cols());
+  if (4 * width > 3 * side || matrix.rows() <= kFewRows) width = side;
   if (width == matrix.rows()) return rotate_rows(matrix, count);
   const Projection range = dominant_range(matrix, energy_of(matrix), width);
   Subspace subspace = rotate_rows(range.coordinates, count);
@@ -88,7 +88,8 @@ bool surely_loses_more(const View& matrix, int64_t rank, double budget) {
   Matrix overlaps =
       matrix.rows() <= matrix.cols() ? gram(matrix.topRows(side)) : gram(matrix.leftCols(side).transpose());
   const double shift = std::max(budget, kResolution * overlaps.trace()) / beyond;
-  const std::optional<Matrix> lower = cholesky(std::move(overlaps), shift);
+  overlaps.diagonal().array() += static_cast<float>(shift);
+  const std::optional<Matrix> lower = cholesky(std::move(overlaps));
   if (!lower) return false;
   const double inverse_trace = energy_of(solve_lower(*lower, random_matrix(side, kProbes))) / kProbes / kProbeVariance;
   return beyond * beyond / inverse_trace > kMargin * 2 * beyond * shift;

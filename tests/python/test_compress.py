@@ -1,0 +1,232 @@
+import copy
+import json
+import runpy
+import subprocess
+from pathlib import Path
+
+import pytest
+import torch
+from huggingface_hub import snapshot_download
+from safetensors.torch import load_file, save_file
+from tensorly.decomposition import tensor_train_matrix
+from torch import nn
+from transformers import AutoModel, AutoModelForCausalLM
+
+import ttfuse
+from tiny_models import MLP, TOKENS, logits, tiny_model
+from ttfuse import TTLinear
+
+REPO = Path(__file__).parents[2]
+
+
+def linear_of(weight):
+    linear = nn.Linear(weight.shape[1], weight.shape[0], device=weight.device, dtype=weight.dtype)
+    linear.weight.data = weight.detach()
+    return linear
+
+
+def error(found, expected):
+    return ((found - expected).norm() / expected.norm()).item()
+
+
+def uneven_inputs(rows, features):
+    """Most of their variance is in a few directions, as a trained model's is."""
+    return torch.randn(rows, features) / torch.arange(1, features + 1) @ torch.randn(features, features)
+
+
+@pytest.mark.parametrize(("dtype", "bound"), [(torch.float32, 1e-5), (torch.bfloat16, 1e-2)])
+def test_from_linear_finds_known_cores(device, dtype, bound):
+    known = TTLinear(120, 96, 3, (4, 6, 5), (4, 4, 6), device=device)
+    linear = linear_of(known.to_dense().to(dtype))
+    layer = TTLinear.from_linear(linear)
+    assert (layer.cores[0].dtype, layer.cores[0].device) == (dtype, linear.weight.device)
+    assert sum(core.numel() for core in layer.cores) <= 1.25 * sum(core.numel() for core in known.cores)
+    assert error(layer.to_dense().float(), linear.weight.float()) < bound
+    assert torch.equal(layer.bias, linear.bias)
+
+
+def test_from_linear_never_ruins_a_layer_unasked():
+    with pytest.raises(ValueError, match="no smaller layer is within the default max_error"):
+        TTLinear.from_linear(nn.Linear(64, 64))
+    with pytest.raises(TypeError, match="Embedding"):
+        TTLinear.from_linear(nn.Embedding(64, 64))
+    with pytest.raises(ValueError, match="expected 64 columns"):
+        TTLinear.from_linear(nn.Linear(64, 64), inputs=torch.ones(3, 5))
+
+
+@pytest.mark.parametrize(("modes", "rank"), [((20, 20), 12), ((8, 8, 8), 20), ((4, 4, 4, 4), 9)])
+def test_the_error_is_tensorlys(modes, rank):
+    width = torch.tensor(modes).prod().item()
+    weight = TTLinear(width, width, 2 * rank, modes, modes).to_dense().detach()
+    ours = TTLinear.from_linear(linear_of(weight), rank, modes, modes)
+    theirs = tensor_train_matrix(weight.numpy().reshape(modes + modes), [1, *ours.bonds, 1]).to_matrix()
+    assert error(ours.to_dense(), weight) == pytest.approx(error(torch.tensor(theirs), weight), rel=0.01)
+
+
+@pytest.mark.parametrize("modes", [(None, None), ((8, 8), (8, 12)), ((4, 4, 4), (4, 4, 6))])
+def test_fitting_lowers_the_error_of_outputs(modes):
+    linear = nn.Linear(64, 96, bias=False)
+    calibration, unseen = uneven_inputs(2000, 64).chunk(2)
+    plain, fitted = (TTLinear.from_linear(linear, 8, *modes, inputs=inputs) for inputs in (None, calibration))
+    assert error(fitted(unseen), linear(unseen)) < 0.8 * error(plain(unseen), linear(unseen))
+
+
+def test_rounding_makes_a_copy_with_no_declared_ranks():
+    layer = TTLinear(64, 64, 8, (4, 4, 4), (4, 4, 4))
+    layer.ranks = (2, 8)
+    regauged = layer.rounded()
+    assert (layer.ranks, regauged.ranks) == ((2, 8), ())
+    assert error(regauged.to_dense(), layer.to_dense()) < 1e-5
+    assert error(regauged.to_dense(2), layer.to_dense()) < error(layer.to_dense(2), layer.to_dense())
+    assert layer.rounded(3).bonds == (3, 3)
+    with pytest.raises(ValueError, match=r"max_error=0\.01, max_rank=1"):
+        layer.rounded(1, max_error=0.01)
+
+
+def test_by_default_only_harmless_layers_are_replaced():
+    model = tiny_model("gpt2")
+    model.transformer.h[0].mlp.c_fc.weight.data = TTLinear(32, 128, 2).to_dense().detach().T.contiguous()
+    before = logits(model)
+    report = ttfuse.compress_model(model)
+    assert [layer.name for layer in report.layers if not layer.reason] == ["transformer.h.0.mlp.c_fc"]
+    assert "dense: its weight is tied" in str(report)
+    assert "dense: no smaller layer has an error within 0.05" in str(report)
+    torch.testing.assert_close(logits(model), before)
+
+
+class Branches(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.loud, self.quiet, self.unused = (nn.Linear(48, 48) for _ in range(3))
+
+    def forward(self, x):
+        return self.loud(x) + self.quiet(x) / 10
+
+
+def test_a_budget_goes_to_the_layers_that_matter():
+    model = Branches()
+    loud, quiet, unused = ttfuse.compress_model(model, max_size=0.3, calibration=[torch.randn(500, 48)]).layers
+    assert 0.9 < (loud.parameters + quiet.parameters) / (0.3 * 2 * 48 * 48) <= 1
+    assert loud.parameters > 3 * quiet.parameters
+    assert unused.reason == "no calibration batch reached it"
+    assert model.training
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"max_size": 50, "calibration": [TOKENS]}, "the size is 50"),
+        ({"max_rank": 0}, "the rank is 0"),
+        ({"calibration": []}, "no calibration batch"),
+    ],
+)
+def test_an_error_leaves_the_model_as_it_was(options, message):
+    model = tiny_model("llama")
+    before = str(model)
+    with pytest.raises((ValueError, RuntimeError), match=message):
+        ttfuse.compress_model(model, MLP, **options)
+    assert str(model) == before
+
+
+def compressed_pair(kind="llama", dtype=torch.float32):
+    teacher = tiny_model(kind).to(dtype)
+    model = copy.deepcopy(teacher)
+    ttfuse.compress_model(model, MLP, max_rank=6)
+    return model, teacher
+
+
+@pytest.mark.parametrize(("kind", "dtype"), [("gpt2", torch.float32), ("llama", torch.bfloat16)])
+def test_healing_nears_the_teacher_at_every_rank_and_changes_only_tt_layers(kind, dtype):
+    model, teacher = compressed_pair(kind, dtype)
+    before = copy.deepcopy(model)
+    batch = {"input_ids": TOKENS, "attention_mask": torch.ones_like(TOKENS)}
+    ttfuse.heal(model, teacher, [batch], 40, ranks=[3], learning_rate=0.05)
+    assert all(parameter.requires_grad and parameter.grad is None for parameter in model.parameters())
+    assert all(torch.equal(p, before.get_parameter(name)) for name, p in model.named_parameters() if "mlp" not in name)
+    assert {layer.ranks for layer in model.modules() if isinstance(layer, TTLinear)} == {(3, 6)}
+    for rank in (3, 6):
+        ttfuse.set_rank(nn.ModuleList([model, before]), rank)
+        assert error(logits(model), logits(teacher)) < 0.8 * error(logits(before), logits(teacher))
+
+
+def test_a_stopped_run_resumes_to_the_same_bits(tmp_path):
+    whole, teacher = compressed_pair()
+    stopped, resumed = copy.deepcopy(whole), copy.deepcopy(whole)
+    run = {"teacher": teacher, "batches": TOKENS.split(1), "steps": 8, "ranks": [2, 4], "checkpoint_every": 3}
+    ttfuse.heal(whole, **run)
+
+    def interrupt(step, _):
+        if step == 5:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        ttfuse.heal(stopped, **run, checkpoint=tmp_path / "state", on_step=interrupt)
+    steps = []
+    ttfuse.heal(resumed, **run, checkpoint=tmp_path / "state", on_step=lambda step, _: steps.append(step))
+    assert steps == [4, 5, 6, 7, 8]
+    torch.testing.assert_close(resumed.state_dict(), whole.state_dict(), rtol=0, atol=0)
+    with pytest.raises(ValueError, match="it differs in steps"):
+        ttfuse.heal(resumed, **run | {"steps": 9}, checkpoint=tmp_path / "state")
+
+
+def test_healing_stops_before_a_bad_step():
+    model, teacher = compressed_pair()
+    before = logits(model)
+    with pytest.raises(ValueError, match="the teacher has the model's own"):
+        ttfuse.heal(model, model, [TOKENS], 1)
+    teacher.lm_head.weight.data[0] = torch.nan
+    with pytest.raises(RuntimeError, match="step 1 is not finite"):
+        ttfuse.heal(model, teacher, [TOKENS], 1)
+    assert torch.equal(logits(model), before)
+
+
+def run_compress(folder, output, *options):
+    command = [REPO / "build/bin/ttfuse", "compress", folder, "--output", output, "--json", *options]
+    return json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+
+
+@pytest.mark.parametrize("kind", ["gpt2", "llama"])
+def test_a_folder_from_the_command_line_loads_as_the_same_model(tmp_path, kind):
+    model = tiny_model(kind)
+    model.save_pretrained(tmp_path / "in", max_shard_size="20KB")
+    run_compress(tmp_path / "in", tmp_path / "out", "--rank", "4", "--device", "cpu")
+    ttfuse.compress_model(model, max_rank=4)
+    torch.testing.assert_close(logits(ttfuse.load_pretrained(AutoModelForCausalLM, tmp_path / "out")), logits(model))
+    assert type(ttfuse.load_pretrained(AutoModel, tmp_path / "out")) is type(model.base_model)
+
+
+def test_a_published_file_with_no_prefix_and_an_old_buffer_loads(tmp_path):
+    model = tiny_model("gpt2")
+    model.transformer.save_pretrained(tmp_path)
+    file = tmp_path / "model.safetensors"
+    save_file(load_file(file) | {"h.0.attn.bias": torch.ones(1, 1, 16, 16)}, file)
+    torch.testing.assert_close(logits(ttfuse.load_pretrained(AutoModelForCausalLM, tmp_path)), logits(model))
+
+
+@pytest.fixture(scope="module")
+def distilgpt2():
+    return snapshot_download("distilbert/distilgpt2", allow_patterns=["*.json", "*.txt", "model.safetensors"])
+
+
+def test_distilgpt2_is_not_ruined_by_default(distilgpt2, tmp_path):
+    layers = run_compress(distilgpt2, tmp_path / "out", "--layer", "*.h.0.attn.*")["layers"]
+    assert [layer["reason"] for layer in layers[:2]] == ["no smaller layer has an error within 0.05"] * 2
+    loaded = ttfuse.load_pretrained(AutoModelForCausalLM, tmp_path / "out")
+    torch.testing.assert_close(logits(loaded), logits(AutoModelForCausalLM.from_pretrained(distilgpt2)))
+
+
+def test_the_walk_through_on_one_layer_of_distilgpt2(distilgpt2, tmp_path, monkeypatch, capsys):
+    text = tmp_path / "text"
+    text.write_text(
+        " ".join(f"The train left platform {k} at {k % 12} o'clock, and nobody was late." for k in range(20))
+    )
+    options = "--layers *.h.0.attn.c_proj --size 0.05 --steps 2 --ranks 8 --context 32 --test-windows 4 --baselines"
+    paths = [str(text), str(text), "--model", distilgpt2, "--output", str(tmp_path / "out")]
+    monkeypatch.setattr("sys.argv", ["example", *paths, *options.split()])
+    runpy.run_path(REPO / "examples/compress_model.py", run_name="__main__")
+    assert "rank 8: " in capsys.readouterr().out
+    report = json.loads((tmp_path / "out/report.json").read_text())
+    losses = {entry["label"]: entry for entry in report["losses"]}
+    assert losses["healed, rank 8"]["size"] < losses["healed"]["size"] <= 0.05
+    assert losses["fitted"]["loss"] < losses["plain TT-SVD"]["loss"]
+    assert (tmp_path / "out/report.png").read_bytes().startswith(b"\x89PNG")
