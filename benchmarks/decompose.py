@@ -31,7 +31,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", default=CASES, help="each as MODES:RANK")
     parser.add_argument("--noise", action="store_true", help="on random values, in place of a train under noise")
+    parser.add_argument("--cpu-time", action="store_true", help="for a busy machine, with OMP_NUM_THREADS=1")
     options = parser.parse_args()
+    clock = time.process_time if options.cpu_time else time.perf_counter
     print(f"{'modes:rank':16}  {'error':>8}  {'TensorLy':>8}  {'ratio':>6}  {'s':>6}  {'TensorLy':>8}  {'ratio':>6}")
     for case in options.cases:
         torch.manual_seed(0)
@@ -41,11 +43,11 @@ def main() -> None:
         linear = nn.Linear(width, width, bias=False, device="meta")
         linear.weight = nn.Parameter(weight)
 
-        start = time.perf_counter()
+        start = clock()
         ours = ttfuse.TTLinear.from_linear(linear, rank, modes, modes)
-        middle = time.perf_counter()
+        middle = clock()
         factors = tensor_train_matrix(weight.numpy().reshape(modes + modes), [1, *ours.bonds, 1]).factors
-        our_time, their_time = middle - start, time.perf_counter() - middle
+        our_time, their_time = middle - start, clock() - middle
 
         theirs = ttfuse.TTLinear.from_cores([torch.tensor(factor) for factor in factors])
         our_error, their_error = error_of(ours, weight), error_of(theirs, weight)

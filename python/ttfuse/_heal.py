@@ -15,20 +15,26 @@ from ttfuse._nested import nested_backward
 from ttfuse._teacher import Batch, evaluating, outputs_of
 
 _WARM_UP = 0.05
+# A lower rank is much further from the teacher. On every step, its gradient would drown the full rank's.
+_NESTED_EVERY = 4
 
 
 @contextmanager
-def _training_only(model: nn.Module, trained: Iterable[nn.Parameter]) -> Iterator[None]:
+def _training_only(model: nn.Module, layers: Iterable[TTLinear]) -> Iterator[None]:
+    """Each at its full rank."""
     before = {parameter: (parameter.requires_grad, parameter.grad) for parameter in model.parameters()}
     model.requires_grad_(False).zero_grad()
-    for parameter in trained:
-        parameter.requires_grad_()
+    default_ranks = {layer: layer.default_rank for layer in layers}
+    for layer in default_ranks:
+        layer.requires_grad_().default_rank = None
     try:
         with evaluating(model), torch.enable_grad():
             yield
     finally:
         for parameter, (requires_grad, grad) in before.items():
             parameter.requires_grad_(requires_grad).grad = grad
+        for layer, rank in default_ranks.items():
+            layer.default_rank = rank
 
 
 class _Training:
@@ -36,7 +42,8 @@ class _Training:
 
     def __init__(self, layers: dict[str, TTLinear], settings: dict[str, Any]) -> None:
         self.layers, self.steps_done = layers, 0
-        self.settings = settings | {"layers": {name: (t.in_modes, t.out_modes, t.bonds) for name, t in layers.items()}}
+        shapes = {name: (layer.in_modes, layer.out_modes, layer.bonds) for name, layer in layers.items()}
+        self.settings: dict[str, Any] = settings | {"layers": shapes}
         self.values: dict[nn.Parameter, Tensor] = {}
         groups = []
         for layer in layers.values():
@@ -134,13 +141,13 @@ def heal(
             with precision:
                 return outputs_of(model, batch).divergence_from(target)
 
-        if lower:
+        if lower and step % _NESTED_EVERY == 0:
             losses = nested_backward(model, divergence, lower, torch.Generator().manual_seed(step))
             return next(iter(losses.values())).item()
         (loss := divergence()).backward()
         return loss.item()
 
-    with _training_only(model, training.values), evaluating(teacher):
+    with _training_only(model, layers.values()), evaluating(teacher):
         for done in range(training.steps_done + 1, steps + 1):
             loss = backward(done - 1)
             training.step()

@@ -2,6 +2,7 @@
 #include "io/layer_keys.hpp"
 #include "io/messages.hpp"
 #include "io/model_writer.hpp"
+#include "ttfuse/modes.hpp"
 
 namespace ttfuse {
 namespace {
@@ -16,6 +17,14 @@ size_t bytes_of(const std::vector<TensorFile>& shards) {
 
 double work_of(const CompressedLayer& layer) {
   return layer.reason.empty() ? static_cast<double>(layer.in_features * layer.out_features) : 0;
+}
+
+/// A rank that leaves a layer no smaller forces nothing on it.
+bool rank_shrinks(const DenseWeight& weight, const DecomposeOptions& options) {
+  const auto [in, out] = std::pair(weight.in_features, weight.out_features);
+  const int64_t rank = std::min(options.limits.max_rank.value(), kMaxBond);
+  if (options.in_modes.empty() && options.out_modes.empty()) return rank * (in + out) < in * out;
+  return choose_shape(in, out, rank, options.in_modes, options.out_modes).parameters() < in * out;
 }
 
 /// Puts the cores in the weight's place in its shard, or gives the layer a reason.
@@ -38,21 +47,17 @@ void replace(CompressedLayer& layer, TensorFile& shard, const DecomposeOptions& 
 
 Verdict compress_weight(const DenseWeight& weight, DecomposeOptions options) {
   Limits& limits = options.limits = completed(options.limits);
-  const int64_t dense = weight.in_features * weight.out_features;
-  if (limits.max_error) limits.max_size = limits.max_size.value_or(1);
-  Verdict verdict;
   try {
-    verdict.layer = decompose(weight, options);
+    if (!limits.max_error && !limits.max_size && !rank_shrinks(weight, options)) limits.max_error = kDefaultMaxError;
+    if (limits.max_error) limits.max_size = limits.max_size.value_or(1);
+    if (auto layer = decompose(weight, options)) return {std::move(layer)};
   } catch (const Error& error) {
     // A value that is not finite, or modes that are meant for other layers.
     if (error.kind() != ErrorKind::invalid_argument) throw;
     return {{}, error.what()};
   }
-  if (!verdict.layer && !limits.max_error) return {{}, "no layer is that small"};
-  if (!verdict.layer) return {{}, fmt::format("no smaller layer has an error within {}", *limits.max_error)};
-  const int64_t parameters = verdict.layer->cores.weights().shape().parameters();
-  if (parameters >= dense) return {{}, fmt::format("at that rank it is no smaller: {} parameters", parameters)};
-  return verdict;
+  if (!limits.max_error) return {{}, "no layer is that small"};
+  return {{}, fmt::format("no smaller layer has an error within {}", *limits.max_error)};
 }
 
 CompressReport compress_model(const std::filesystem::path& input, const std::filesystem::path& output,
