@@ -1,5 +1,6 @@
 #include "ttfuse/compress.hpp"
 
+#include <malloc.h>
 #include <unistd.h>
 
 #include "commands.hpp"
@@ -54,6 +55,7 @@ void print_report(const Arguments& arguments, const CompressReport& report) {
   Json layers = Json::array();
   std::vector<Row> rows{{"layer", "features", "result", "error", "of dense", "us", "dense us"}};
   int replaced = 0;
+  int slower = 0;
   for (const CompressedLayer& layer : report.layers) {
     const int64_t dense = layer.in_features * layer.out_features;
     Json& entry = layers.emplace_back(Json{{"name", layer.name},
@@ -75,6 +77,7 @@ void print_report(const Arguments& arguments, const CompressReport& report) {
     const auto& [shape, dtype] = std::tie(layer.spec->shape, layer.spec->core_dtype);
     const double us = timings.us(shape, dtype);
     const double dense_us = timings.us(Shape({{1, layer.out_features, layer.in_features, 1}}), dtype);
+    slower += us > dense_us ? 1 : 0;
     entry.update(json_of(*layer.spec));
     entry.update({{"us", us}, {"dense_us", dense_us}});
     row.insert(row.end(),
@@ -94,7 +97,10 @@ void print_report(const Arguments& arguments, const CompressReport& report) {
   print_table(rows, 3);
   fmt::println("\nwrote {}: {} of {} matrices replaced, {} -> {}", quote(arguments.output.native()), replaced,
                report.layers.size(), format_bytes(report.bytes_before), format_bytes(report.bytes_after));
-  if (replaced > 0) fmt::println("Times are for --tokens {} on {}.", options.tokens, to_string(options.device));
+  if (replaced > 0) {
+    fmt::println("Slower than dense, for --tokens {} on {}: {} of them.", options.tokens, to_string(options.device),
+                 slower);
+  }
   if (!report.left_out.empty()) fmt::println("Not copied: {}", quote_names(report.left_out));
   const auto is_rough = [](const CompressedLayer& layer) { return layer.error > kDefaultMaxError; };
   if (const auto rough = std::ranges::count_if(report.layers, is_rough); rough > 0) {
@@ -104,6 +110,8 @@ void print_report(const Arguments& arguments, const CompressReport& report) {
 }
 
 void compress(Arguments arguments) {
+  // Otherwise freed matrices of up to 32 MiB stay with the process, and add to its peak.
+  mallopt(M_MMAP_THRESHOLD, 1 << 20);
   arguments.options.decomposition.device = arguments.placement.device();
   if (isatty(STDERR_FILENO) != 0) arguments.options.progress = show_progress;
   print_report(arguments, compress_model(arguments.file, arguments.output, arguments.options));

@@ -32,6 +32,8 @@ struct DenseWeight {
   bool transposed = false;  ///< Stored as in_features x out_features, as by GPT-2's Conv1D.
   /// The mean of x x^T over calibration inputs, or empty. With it, errors are those of the outputs and not of W.
   std::span<const float> input_moments = {};
+  /// Called once `data` has been copied, long before the result is ready, so that its memory can go.
+  std::function<void()> release = {};
 };
 
 struct Decomposition {

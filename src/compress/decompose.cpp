@@ -65,6 +65,7 @@ class Contest {
     weight_.resize(dense.out_features, dense.in_features);
     if (dense.transposed) weight_.resize(dense.in_features, dense.out_features);
     convert(dense.data, dense.dtype, weight_.data(), DType::f32, weight_.size());
+    if (dense.release) dense.release();
     if (dense.transposed) weight_.transposeInPlace();
     scale_ = normalise(weight_);
     if (!dense.input_moments.empty()) calibration_.emplace(dense.input_moments, weight_);
@@ -121,7 +122,7 @@ class Contest {
     double scale = 1;
     Train as_stored = train_of(result.cores.weights(), scale);
     as_stored.cores.front() *= static_cast<float>(scale / scale_);
-    set_error(result, error_of(as_stored));
+    set_error(result, error_of(std::move(as_stored)));
     if (!(result.error <= bound().value_or(std::numeric_limits<double>::max()))) return false;
     if (!best_ || score(result) < score(*best_)) best_ = std::move(result);
     return true;
@@ -141,8 +142,10 @@ class Contest {
     return train;
   }
 
-  [[nodiscard]] double error_of(const Train& train) const {
-    Matrix difference = as_weight(train.merged(0, train.modes.count()), train.modes);
+  [[nodiscard]] double error_of(Train train) const {
+    Matrix difference = train.merged(0, train.modes.count());
+    train.cores.clear();  // Memory is at its peak here.
+    difference = as_weight(difference, train.modes);
     difference -= weight_;
     const double lost = calibration_ ? energy_of(product(difference, calibration_->factor)) : energy_of(difference);
     return lost == 0 ? 0 : std::sqrt(lost / total_);

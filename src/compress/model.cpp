@@ -32,8 +32,9 @@ void replace(CompressedLayer& layer, TensorFile& shard, const DecomposeOptions& 
   const std::string key = key_of(layer.name, "weight");
   const Tensor& tensor = shard.at(key);
   const DType dtype = tensor.float_dtype().value();
-  const Verdict verdict =
-      compress_weight({tensor.bytes.data(), dtype, layer.out_features, layer.in_features, layer.transposed}, options);
+  DenseWeight weight{tensor.bytes.data(), dtype, layer.out_features, layer.in_features, layer.transposed};
+  weight.release = [&] { drop_pages(tensor.bytes); };
+  const Verdict verdict = compress_weight(weight, options);
   layer.reason = verdict.reason;
   if (!verdict.layer) return;
   const Weights& cores = verdict.layer->cores.weights();

@@ -52,12 +52,13 @@ Projection dominant_range(const View& matrix, double total, int64_t width) {
 /// By the Gram matrix. It blurs small singular values, but not those of rows that are already graded in size. So where
 /// they count, a first rotation grades the rows and a second resolves them.
 Subspace rotate_rows(const View& matrix, int64_t count) {
-  const Matrix overlaps = gram(matrix);
+  Matrix overlaps = gram(matrix);
   Eigenpairs pairs = eigenpairs(overlaps, matrix.rows());
   const double smallest = std::reduce(pairs.values.begin() + count - 1, pairs.values.end());
   if (smallest < kResolution * overlaps.trace()) {
     const Matrix first = std::move(pairs.vectors);
-    pairs = eigenpairs(gram(product(first.transpose(), matrix)), count);
+    overlaps = gram(product(first.transpose(), matrix));
+    pairs = eigenpairs(overlaps, count);
     pairs.vectors = product(first, pairs.vectors);
   }
   const auto end = pairs.values.begin() + count;
@@ -67,7 +68,9 @@ Subspace rotate_rows(const View& matrix, int64_t count) {
 Subspace leading(const View& matrix, int64_t count) {
   const int64_t side = std::min(matrix.rows(), matrix.cols());
   int64_t width = count + 8 + count / 8;
-  if (4 * width > 3 * side || matrix.rows() <= kFewRows) width = side;
+  // In multiply-adds for each entry: a Gram matrix and its eigenvectors, against three steps of iteration.
+  const bool whole_is_cheaper = side + 100 * side * side / (matrix.size() / side) < 6 * width;
+  if (whole_is_cheaper || 4 * width > 3 * side || matrix.rows() <= kFewRows) width = side;
   if (width == matrix.rows()) return rotate_rows(matrix, count);
   const Projection range = dominant_range(matrix, energy_of(matrix), width);
   Subspace subspace = rotate_rows(range.coordinates, count);
