@@ -134,7 +134,7 @@ def main() -> None:
         ttfuse.set_rank(model, rank)
         measure("healed" if rank is None else f"healed, rank {rank}", model)
 
-    generate_at_falling_ranks(model, tokenizer, test[:1, :PIECE], ranks)
+    generate_at_falling_ranks(model, tokenizer, test[-1:, :PIECE], ranks)
 
     for label, shrink in baselines(options.size).items() if options.baselines else ():
         plain = copy.deepcopy(dense)
