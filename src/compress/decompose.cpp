@@ -78,8 +78,7 @@ class Contest {
     const double exact = exact_error(dtype_);
     std::vector<Modes> candidates = candidate_modes(weight_, std::array{exact, bound().value_or(kDefaultMaxError)});
     // Low rank is fitted in one step, and then shows which others are not worth refining.
-    if (calibration_)
-      std::ranges::stable_partition(candidates, [&](const Modes& m) { return m == low_rank_modes(weight_); });
+    if (calibration_) std::iter_swap(candidates.begin(), std::ranges::find(candidates, low_rank_modes(weight_)));
     for (const Modes& modes : candidates) {
       Goal goal = goal_for(modes);
       if (!goal.binding) {

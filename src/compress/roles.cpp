@@ -134,6 +134,7 @@ std::vector<CompressedLayer> find_matrices(const TensorFile& model, const Compre
     }
   }
   std::vector<CompressedLayer> layers;
+  layers.reserve(matrices.size());
   for (const auto& matrix : matrices) layers.push_back(roles.describe(matrix.first, options));
   return layers;
 }

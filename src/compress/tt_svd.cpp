@@ -2,7 +2,6 @@
 
 #include <cmath>
 #include <functional>
-#include <ranges>
 
 #include "compress/spectrum.hpp"
 
@@ -26,9 +25,9 @@ double parameters_at(const Modes& modes, int64_t rank) {
 
 /// The highest rank that all bonds can have at once, or 0.
 int64_t common_rank(const Modes& modes, const Goal& goal) {
-  const auto ranks = std::views::iota(1, static_cast<int>(goal.max_rank) + 1);
-  const auto fits = [&](int rank) { return parameters_at(modes, rank) <= static_cast<double>(goal.max_parameters); };
-  return std::ranges::partition_point(ranks, fits) - ranks.begin();
+  int64_t rank = goal.max_rank;
+  while (rank > 0 && parameters_at(modes, rank) > static_cast<double>(goal.max_parameters)) --rank;
+  return rank;
 }
 
 /// Given a core's number and what the truncation before it kept, gives all that lies right of that core's left bond.

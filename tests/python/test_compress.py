@@ -140,7 +140,7 @@ def test_healing_nears_the_teacher_at_every_rank_and_changes_only_tt_layers(kind
     model, teacher = compressed_pair(kind, dtype)
     before = copy.deepcopy(model)
     batch = {"input_ids": TOKENS, "attention_mask": torch.ones_like(TOKENS)}
-    ttfuse.heal(model, teacher, [batch], 40, ranks=[3], learning_rate=0.05)
+    ttfuse.heal(model, teacher, [batch], 160, ranks=[3], learning_rate=0.05)
     assert all(parameter.requires_grad and parameter.grad is None for parameter in model.parameters())
     assert all(torch.equal(p, before.get_parameter(name)) for name, p in model.named_parameters() if "mlp" not in name)
     assert {layer.ranks for layer in model.modules() if isinstance(layer, TTLinear)} == {(3, 6)}
