@@ -31,6 +31,7 @@ struct Side {
       if (!chosen.insert(static_cast<int64_t>(bits() % (last + 1))).second) chosen.insert(last);
     }
     std::vector<int64_t> places;
+    places.reserve(chosen.size());
     for (const int64_t index : chosen) places.push_back(index / in * out_stride + index % in * in_stride);
     return places;
   }
@@ -87,6 +88,7 @@ std::vector<SurveyedCut> survey_cuts(const Matrix& weight) {
     }
   }
   std::vector<SurveyedCut*> open;
+  open.reserve(cuts.size());
   for (SurveyedCut& cut : cuts) open.push_back(&cut);
   examine_all(weight, kSmallSample, open);
 
