@@ -38,7 +38,7 @@ target_link_libraries(ttfuse PRIVATE fmt::fmt-header-only hwy::hwy)
 # Keeps the static CUDA runtime private, beside whichever one the host program has.
 target_link_options(ttfuse PRIVATE LINKER:--exclude-libs,ALL)
 
-foreach(part tt io plan cpu cuda runtime)
+foreach(part tt io plan cpu cuda runtime compress)
   add_subdirectory(src/${part})
 endforeach()
 add_subdirectory(cli)

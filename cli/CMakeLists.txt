@@ -1,5 +1,5 @@
-add_executable(ttfuse_cli bench.cpp import.cpp inspect.cpp main.cpp options.cpp plan.cpp report.cpp run.cpp sweep.cpp
-                          trial.cpp tune.cpp)
+add_executable(ttfuse_cli bench.cpp compress.cpp import.cpp inspect.cpp main.cpp options.cpp plan.cpp report.cpp run.cpp
+                          sweep.cpp trial.cpp tune.cpp)
 set_target_properties(ttfuse_cli PROPERTIES OUTPUT_NAME ttfuse)
 target_include_directories(ttfuse_cli PRIVATE "${PROJECT_SOURCE_DIR}/src")
 target_link_libraries(ttfuse_cli PRIVATE ttfuse CLI11::CLI11 fmt::fmt-header-only nlohmann_json::nlohmann_json)

@@ -8,6 +8,7 @@ namespace ttfuse::cli {
 void add_run(CLI::App& app);
 void add_inspect(CLI::App& app);
 void add_import(CLI::App& app);
+void add_compress(CLI::App& app);
 void add_plan(CLI::App& app);
 void add_bench(CLI::App& app);
 void add_tune(CLI::App& app);

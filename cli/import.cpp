@@ -61,10 +61,11 @@ void print_report(const Arguments& arguments, const std::vector<ImportedLayer>& 
 }
 
 void import_file(const Arguments& arguments) {
-  const TensorFile file = read_safetensors(arguments.file);
+  const ModelFiles model = read_model(arguments.file);
+  const TensorFile file = model.merged();
   auto [tensors, unchanged, layers] = import_checkpoint(file, arguments.options);
   tensors.insert(unchanged.begin(), unchanged.end());
-  write_safetensors(arguments.output, tensors, file.metadata, std::array{arguments.file});
+  write_safetensors(arguments.output, tensors, file.metadata, model.paths());
   print_report(arguments, layers, unchanged.size());
 }
 

@@ -54,7 +54,7 @@ Json json_report(const std::vector<StoredLayer>& layers, const TensorFile& rest)
 }
 
 void inspect(const Arguments& arguments) {
-  TensorFile file = read_safetensors(arguments.file);
+  TensorFile file = read_model(arguments.file).merged();
   const auto layers = arguments.layer ? std::vector{find_layer(file, arguments.layer)} : list_layers(file);
   if (arguments.layer) file.tensors.clear();
   for (const StoredLayer& layer : layers) {
@@ -68,7 +68,9 @@ void inspect(const Arguments& arguments) {
 void add_inspect(CLI::App& app) {
   const auto arguments = std::make_shared<Arguments>();
   CLI::App& command = *app.add_subcommand("inspect", "List a file's layers, other tensors and metadata");
-  command.add_option("FILE", arguments->file, "A safetensors file")->required()->type_name("");
+  command.add_option("FILE", arguments->file, "A safetensors file, or a model's folder or index")
+      ->required()
+      ->type_name("");
   add_layer_option(command, arguments->layer)->description("Show only this layer");
   add_json_flag(command, arguments->json);
   command.callback([arguments] { inspect(*arguments); });

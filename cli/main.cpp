@@ -17,6 +17,7 @@ int dispatch(int argc, char** argv) {
   ttfuse::cli::add_run(app);
   ttfuse::cli::add_inspect(app);
   ttfuse::cli::add_import(app);
+  ttfuse::cli::add_compress(app);
   ttfuse::cli::add_plan(app);
   ttfuse::cli::add_bench(app);
   ttfuse::cli::add_tune(app);

@@ -91,7 +91,8 @@ void run_rows(const Layer& layer, const Arguments& arguments, Rows rows, OutputF
 }
 
 void run(const Arguments& arguments) {
-  const OwnedWeights loaded = load_layer(read_safetensors(arguments.file), arguments.layer);
+  const ModelFiles model = read_model(arguments.file);
+  const OwnedWeights loaded = load_layer(model.merged(), arguments.layer);
   const Shape shape = loaded.weights().shape();
   Json rank;
   if (!arguments.ranks) rank = shape.active_rank(arguments.call.rank, loaded.weights().ranks);
@@ -105,8 +106,9 @@ void run(const Arguments& arguments) {
   const std::string header = within_file(arguments.output, [&] {
     return is_npy(arguments.output) ? npy_header(dtype, y.shape) : safetensors_header({{"y", y}});
   });
-  OutputFile output(arguments.output,
-                    std::array{arguments.file, arguments.input, std::filesystem::path(arguments.ranks.value_or(""))});
+  std::vector<std::filesystem::path> inputs = model.paths();
+  inputs.insert(inputs.end(), {arguments.input, arguments.ranks.value_or("")});
+  OutputFile output(arguments.output, inputs);
   Options options = arguments.placement.options(dtype);
   options.device_ranks = arguments.ranks.has_value();
   const Layer layer(loaded.weights(), options);

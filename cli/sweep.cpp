@@ -60,12 +60,12 @@ Shape Sweep::given_shape() const {
 }
 
 LayerSpec Sweep::spec() const {
-  if (file_) return find_layer(read_safetensors(*file_), layer_).spec;
+  if (file_) return find_layer(read_model(*file_).merged(), layer_).spec;
   return {given_shape(), dtype_.value_or(placement_.device().is_cuda() ? DType::bf16 : DType::f32)};
 }
 
 OwnedWeights Sweep::weights() const {
-  return file_ ? load_layer(read_safetensors(*file_), layer_) : random_weights(spec());
+  return file_ ? load_layer(read_model(*file_).merged(), layer_) : random_weights(spec());
 }
 
 std::vector<Call> Sweep::cases(const Engine& engine) const {

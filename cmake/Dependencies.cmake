@@ -36,6 +36,7 @@ endif()
 ttfuse_dependency(fmt 12 fmt=12.2.0 fmtlib/fmt/archive/refs/tags/12.2.0)
 ttfuse_dependency(nlohmann_json 3.11 nlohmann_json=3.12.0 nlohmann/json/archive/refs/tags/v3.12.0)
 ttfuse_dependency(CLI11 2.4 cli11=2.7.2 CLIUtils/CLI11/archive/refs/tags/v2.7.2)
+ttfuse_dependency(Eigen3 5 eigen=5.0.1 eigen-mirror/eigen/archive/refs/tags/5.0.1)
 if(TTFUSE_TESTS)
   # conda-forge's GoogleTest needs a newer C++ runtime than most systems have.
   ttfuse_dependency(GTest 1.12 "" google/googletest/archive/refs/tags/v1.18.0)

@@ -4,7 +4,7 @@ execute_process(
   COMMAND "${Python_EXECUTABLE}" -c "import importlib.metadata as m; print(m.distribution('torch').locate_file('torch'))"
   OUTPUT_VARIABLE torch_dir OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 
-add_library(ttfuse_torch MODULE call.cpp engines.cpp import.cpp linear.cpp operators.cpp tensors.cpp tuning.cpp)
+add_library(ttfuse_torch MODULE call.cpp compress.cpp engines.cpp import.cpp linear.cpp operators.cpp tensors.cpp tuning.cpp)
 target_compile_definitions(ttfuse_torch PRIVATE TORCH_TARGET_VERSION=0x020a000000000000)
 target_include_directories(ttfuse_torch PRIVATE "${PROJECT_SOURCE_DIR}/src")
 # Searched last, because it has a copy of fmt.

@@ -2,23 +2,29 @@
 
 from ttfuse._adapter import TTAdapter, add_adapters, merge_adapters
 from ttfuse._composite import slice_cores
+from ttfuse._compress import compress_model
 from ttfuse._frozen import FrozenTTLinear
 from ttfuse._functional import tt_linear
+from ttfuse._heal import heal
 from ttfuse._import import ImportedCheckpoint, import_checkpoint
 from ttfuse._layer import TTLinear
 from ttfuse._loading import load_model, load_pretrained
 from ttfuse._models import freeze_model, replace_linears, set_rank
 from ttfuse._nested import nested_backward
+from ttfuse._report import CompressionReport
 from ttfuse._tuning import Tuning, tune
 
 __all__ = [
+    "CompressionReport",
     "FrozenTTLinear",
     "ImportedCheckpoint",
     "TTAdapter",
     "TTLinear",
     "Tuning",
     "add_adapters",
+    "compress_model",
     "freeze_model",
+    "heal",
     "import_checkpoint",
     "load_model",
     "load_pretrained",

@@ -28,11 +28,18 @@ def weight_of(layer: nn.Module) -> Tensor:
     return weight.T if _is_conv1d(layer) else weight
 
 
-def check_untied(model: nn.Module, layers: dict[str, nn.Module]) -> None:
+def bias_of(layer: nn.Module) -> Tensor | None:
+    return layer.bias if isinstance(layer.bias, Tensor) else None
+
+
+def tied_layers(model: nn.Module, layers: dict[str, nn.Module]) -> list[str]:
     owners = Counter(parameter for module in model.modules() for parameter in module.parameters(recurse=False))
-    for name, layer in layers.items():
-        if owners[layer.get_parameter("weight")] > 1:
-            raise ValueError(f"{name!r} shares its weight with another module, expected a weight of its own")
+    return [name for name, layer in layers.items() if owners[layer.get_parameter("weight")] > 1]
+
+
+def check_untied(model: nn.Module, layers: dict[str, nn.Module]) -> None:
+    if tied := tied_layers(model, layers):
+        raise ValueError(f"{tied[0]!r} shares its weight with another module, expected a weight of its own")
 
 
 def new_layer_like(

@@ -1,4 +1,5 @@
 target_sources(ttfuse PRIVATE layer_reader.cpp layer_writer.cpp mapped_file.cpp npy.cpp output_file.cpp
                               owned_weights.cpp safetensors_reader.cpp safetensors_writer.cpp tensor.cpp)
+target_sources(ttfuse PRIVATE model_reader.cpp model_writer.cpp)
 target_link_libraries(ttfuse PRIVATE nlohmann_json::nlohmann_json)
 add_subdirectory(import)

@@ -6,6 +6,7 @@
 #include <tuple>
 
 #include "tt/check.hpp"
+#include "tt/divisors.hpp"
 #include "tt/integer.hpp"
 
 namespace ttfuse {
@@ -16,18 +17,6 @@ using Sizes = std::vector<int64_t>;
 struct Modes {
   Sizes in, out;
 };
-
-/// Ascending.
-Sizes divisors_of(int64_t width) {
-  Sizes divisors;
-  for (int64_t small = 1; small * small <= width; ++small) {
-    if (width % small != 0) continue;
-    divisors.push_back(small);
-    if (small * small != width) divisors.push_back(width / small);
-  }
-  std::ranges::sort(divisors);
-  return divisors;
-}
 
 /// Multiply-adds of one term of a Factoring, on whole tensor-core tiles.
 int64_t padded_multiply_adds(int64_t m, int64_t k, int64_t j, int64_t n) {

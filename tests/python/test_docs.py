@@ -13,7 +13,9 @@ def run_examples(page):
     return source
 
 
-@pytest.mark.parametrize(("page", "folder"), [("import.md", "."), ("models.md", "tt-model")])
+@pytest.mark.parametrize(
+    ("page", "folder"), [("import.md", "."), ("models.md", "tt-model"), ("compress.md", "tt-model")]
+)
 def test_the_examples_save_a_model(tmp_path, monkeypatch, page, folder):
     monkeypatch.chdir(tmp_path)
     run_examples(page)
