@@ -39,7 +39,7 @@ target_link_libraries(ttfuse PRIVATE fmt::fmt-header-only hwy::hwy)
 # Keeps the static CUDA runtime private, beside whichever one the host program has.
 target_link_options(ttfuse PRIVATE LINKER:--exclude-libs,ALL)
 
-foreach(part tt formats io plan cpu gemm cuda runtime train ops)
+foreach(part tt formats io plan cpu gemm cuda runtime train compress ops)
   add_subdirectory(src/${part})
 endforeach()
 add_subdirectory(cli)
