@@ -47,10 +47,11 @@ void print_report(const Arguments& arguments, const std::vector<QuantizedLayer>&
 }
 
 void quantize_file(const Arguments& arguments) {
-  const TensorFile file = read_safetensors(arguments.file);
+  const ModelFiles model = read_model(arguments.file);
+  const TensorFile file = model.merged();
   auto [tensors, unchanged, layers] = quantize_checkpoint(file, arguments.format, arguments.layer);
   tensors.insert(unchanged.begin(), unchanged.end());
-  write_safetensors(arguments.output, tensors, file.metadata, std::array{arguments.file});
+  write_safetensors(arguments.output, tensors, file.metadata, model.paths());
   print_report(arguments, layers, unchanged.size());
 }
 
@@ -59,7 +60,9 @@ void quantize_file(const Arguments& arguments) {
 void add_quantize(CLI::App& app) {
   const auto arguments = std::make_shared<Arguments>();
   CLI::App& command = *app.add_subcommand("quantize", "Store a file's layers in 8 or 4 bits, and report the error");
-  command.add_option("FILE", arguments->file, "A safetensors file with one layer or many")->required()->type_name("");
+  command.add_option("FILE", arguments->file, "A safetensors file, or a model's folder or index")
+      ->required()
+      ->type_name("");
   std::map<std::string, Format> formats;
   for (const Format format : kFormats) formats.emplace(to_string(format), format);
   add_choice(command, "--format", arguments->format, formats, "Required. int8 is the most exact, nvfp4 the smallest")

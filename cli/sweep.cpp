@@ -30,7 +30,8 @@ OwnedWeights random_weights(const LayerSpec& spec) {
 }
 
 void Sweep::add_options(CLI::App& command) {
-  CLI::Option* file = command.add_option("FILE", file_, "A safetensors file with the layer")->type_name("");
+  CLI::Option* file =
+      command.add_option("FILE", file_, "A safetensors file, or a model's folder or index")->type_name("");
   add_layer_option(command, layer_)->needs(file)->option_text("NAME");
   add_list(command, "--tokens", tokens_, "Token counts (default: 1,16,256, and 4096 on a GPU)");
   add_list(command, "--rank", ranks_, "Active ranks (default: the declared ranks, or the full rank)");

@@ -1,95 +1,56 @@
 #include "compress/matrix.hpp"
-#include "cpu/kernels.hpp"
-#include "cpu/team.hpp"
+#include "cpu/multiply.hpp"
 
 namespace ttfuse::compress {
 namespace {
 
 using cpu::Range;
 
-/// Three strips of this depth stay in L1, and both blocks of a tile in L2.
-constexpr int64_t kDepth = 192;
 constexpr int64_t kTile = 384;
-/// An odd number of cache lines, so that the rows of a block fall in different sets.
-constexpr int64_t kPitch = kTile + cpu::kMaxLanes;
 /// A product of one tile is split along its depth, for the threads.
 constexpr int64_t kMaxParts = 8;
+constexpr int64_t kLeastPartDepth = 768;
 constexpr double kMultiplyAddsPerUs = 50'000;
 
-Operand transposed(Operand operand) {
-  std::swap(operand.rows, operand.columns);
-  std::swap(operand.row_stride, operand.column_stride);
-  return operand;
+MatrixView view_of(const Operand& matrix) {
+  return {matrix.data, DType::f32, Index::over({{matrix.rows, matrix.row_stride}}),
+          Index::over({{matrix.columns, matrix.column_stride}})};
 }
 
-void copy_block(const Operand& from, Range rows, Range columns, float* to) {
-  const float* corner = from.data + rows.begin * from.row_stride + columns.begin * from.column_stride;
-  if (from.column_stride == 1) {
-    for (int64_t row = 0; row < rows.size(); ++row) {
-      std::copy_n(corner + row * from.row_stride, columns.size(), to + row * kPitch);
-    }
-    return;
-  }
-  // A few columns at a time: their lines may all fall in one set of the cache.
-  constexpr int64_t kColumns = 8;
-  for (int64_t first = 0; first < columns.size(); first += kColumns) {
-    const int64_t last = std::min(first + kColumns, columns.size());
-    for (int64_t row = 0; row < rows.size(); ++row) {
-      for (int64_t column = first; column < last; ++column) {
-        to[row * kPitch + column] = corner[row * from.row_stride + column * from.column_stride];
-      }
-    }
-  }
+MatrixView patch_of(const MatrixView& matrix, Range rows, Range columns) {
+  return matrix.some_rows(rows.begin, rows.size()).some_columns(columns.begin, columns.size());
 }
 
-/// `c` is the start of a packed result as wide as b.
-void multiply_tile(const Operand& a, const Operand& b, Range rows, Range columns, Range depth, float* c) {
-  const cpu::Kernels& kernels = cpu::supported_kernels().front();
-  const int64_t lanes = kernels.traits.lanes;
-  thread_local std::vector<float> a_block(kTile * kPitch), b_block(kDepth * kPitch);
-  // The kernel takes a with any strides, so its block is copied the way that it lies.
-  const bool a_by_rows = a.column_stride == 1;
-  for (int64_t start = depth.begin; start < depth.end; start += kDepth) {
-    const Range slab{start, std::min(start + kDepth, depth.end)};
-    a_by_rows ? copy_block(a, rows, slab, a_block.data()) : copy_block(transposed(a), slab, rows, a_block.data());
-    copy_block(b, slab, columns, b_block.data());
-    kernels.gemm({.a = a_block.data(),
-                  .b = b_block.data(),
-                  .c = c + rows.begin * b.columns + columns.begin,
-                  .rows = cpu::linear(rows.size(), {a_by_rows ? kPitch : 1, b.columns}),
-                  .strips = cpu::linear(ceil_div(columns.size(), lanes), {lanes, lanes}),
-                  .depth = cpu::linear(slab.size(), {a_by_rows ? 1 : kPitch, kPitch}),
-                  .accumulate = start > depth.begin,
-                  .last_lanes = columns.size() % lanes});
-  }
-}
-
-Matrix multiply(const Operand& a, const Operand& b, bool lower_only) {
-  const int64_t across = ceil_div(b.columns, kTile);
-  const int64_t tiles = ceil_div(a.rows, kTile) * across;
-  const int64_t part_depth = tiles > 1 ? a.columns : round_up(ceil_div(a.columns, kMaxParts), 4 * kDepth);
-  const int64_t parts = ceil_div(a.columns, part_depth);
-  Matrix c(parts * a.rows, b.columns);
+Matrix multiply(const MatrixView& a, const MatrixView& b, bool lower_only) {
+  const auto [height, depth, width] = std::array{a.rows.count(), a.columns.count(), b.columns.count()};
+  const int64_t across = ceil_div(width, kTile);
+  const int64_t tiles = ceil_div(height, kTile) * across;
+  const int64_t part_depth = tiles > 1 ? depth : round_up(ceil_div(depth, kMaxParts), kLeastPartDepth);
+  const int64_t parts = ceil_div(depth, part_depth);
+  Matrix c(parts * height, width);
   if (lower_only) c.setZero();
-  const double multiply_adds = static_cast<double>(a.rows * b.columns) * static_cast<double>(a.columns);
+  const double multiply_adds = static_cast<double>(height * width) * static_cast<double>(depth);
   cpu::with_team(0, multiply_adds / kMultiplyAddsPerUs, [&](const cpu::Team& team) {
     for (int64_t task = team.member; task < tiles * parts; task += team.size) {
       const int64_t part = task / tiles;
-      const Range rows = cpu::block_of(a.rows, kTile, task % tiles / across);
-      const Range columns = cpu::block_of(b.columns, kTile, task % across);
+      const Range rows = cpu::block_of(height, kTile, task % tiles / across);
+      const Range columns = cpu::block_of(width, kTile, task % across);
+      const Range steps = cpu::block_of(depth, part_depth, part);
       if (lower_only && columns.begin >= rows.end) continue;
-      multiply_tile(a, b, rows, columns, cpu::block_of(a.columns, part_depth, part), &c(part * a.rows, 0));
+      cpu::multiply(cpu::supported_kernels().front(), {0, 1},
+                    {patch_of(a, rows, steps), patch_of(b, steps, columns),
+                     patch_of(view_of(c.middleRows(part * height, height)), rows, columns)});
     }
   });
-  for (int64_t part = 1; part < parts; ++part) c.topRows(a.rows) += c.middleRows(part * a.rows, a.rows);
-  c.conservativeResize(a.rows, Eigen::NoChange);
+  for (int64_t part = 1; part < parts; ++part) c.topRows(height) += c.middleRows(part * height, height);
+  c.conservativeResize(height, Eigen::NoChange);
   return c;
 }
 
 }  // namespace
 
-Matrix product(const Operand& a, const Operand& b) { return multiply(a, b, false); }
+Matrix product(const Operand& a, const Operand& b) { return multiply(view_of(a), view_of(b), false); }
 
-Matrix gram(const Operand& a) { return multiply(a, transposed(a), true); }
+Matrix gram(const Operand& a) { return multiply(view_of(a), view_of(a).transposed(), true); }
 
 }  // namespace ttfuse::compress

@@ -149,6 +149,8 @@ def test_a_sharded_folder_gives_one_that_the_other_commands_open(sharded, tmp_pa
     np.save(tmp_path / "x.npy", normal(3, 60))
     output_of("run", out, "--input", tmp_path / "x.npy", "--output", tmp_path / "y.npy")
     assert_close(np.load(tmp_path / "y.npy"), normal(3, 60) @ known_matrix().T + normal(84))
+    report = json_of("quantize", out, "--format", "int8", "--output", tmp_path / "int8.safetensors")
+    assert [layer["name"] for layer in report["layers"]] == ["a"]
 
     output_of("compress", sharded, "--output", tmp_path / "one.safetensors")
     assert load_file(tmp_path / "one.safetensors").keys() == index["weight_map"].keys()
