@@ -22,7 +22,9 @@ MatrixView patch_of(const MatrixView& matrix, Range rows, Range columns) {
 }
 
 Matrix multiply(const MatrixView& a, const MatrixView& b, bool lower_only) {
-  const auto [height, depth, width] = std::array{a.rows.count(), a.columns.count(), b.columns.count()};
+  const int64_t height = a.rows.count();
+  const int64_t depth = a.columns.count();
+  const int64_t width = b.columns.count();
   const int64_t across = ceil_div(width, kTile);
   const int64_t tiles = ceil_div(height, kTile) * across;
   const int64_t part_depth = tiles > 1 ? depth : round_up(ceil_div(depth, kMaxParts), kLeastPartDepth);
