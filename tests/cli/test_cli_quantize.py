@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 from command_line import (
+    REPO,
     assert_close,
     dense_result,
     error_of,
@@ -61,6 +62,13 @@ def test_everything_else_passes_through_and_inspect_shows_the_format(model, tmp_
     assert 'layer "up" is already nvfp4' in error_of(
         "quantize", out, "--format", "int8", "--output", tmp_path / "again"
     )
+
+
+@pytest.mark.parametrize("format", BITS)
+def test_a_file_of_the_first_version_still_opens(tmp_path, format):
+    file, io = (REPO / f"tests/fixtures/quantized-v1{kind}.safetensors" for kind in ("", ".io"))
+    output_of("run", file, "--layer", format, "--input", io, "--output", tmp_path / "y.npy")
+    assert_close(np.load(tmp_path / "y.npy"), load_file(io)[format].numpy())
 
 
 def test_a_plain_layer_may_have_a_tensor_named_quantization(tmp_path):
