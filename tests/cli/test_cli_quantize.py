@@ -66,7 +66,7 @@ def test_everything_else_passes_through_and_inspect_shows_the_format(model, tmp_
 
 @pytest.mark.parametrize("format", BITS)
 def test_a_file_of_the_first_version_still_opens(tmp_path, format):
-    file, io = (REPO / f"tests/fixtures/quantized-v1{kind}.safetensors" for kind in ("", ".io"))
+    file, io = (REPO / f"tests/fixtures/ttfuse/quantized-v1{kind}.safetensors" for kind in ("", ".io"))
     output_of("run", file, "--layer", format, "--input", io, "--output", tmp_path / "y.npy")
     assert_close(np.load(tmp_path / "y.npy"), load_file(io)[format].numpy())
 
