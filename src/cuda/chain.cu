@@ -81,7 +81,8 @@ class ChainBlock {
         const auto entry_at = [&](int e) {
           return Entry{corner.row + (done + e) / columns, corner.column + (done + e) % columns};
         };
-        const float* values = p_.merger.merge(half, count, entry_at, round.term_begin, round.terms, shared_base());
+        const float* values = p_.merger.merge(half, p_.merger.step_count(half), count, entry_at, round.term_begin,
+                                              round.terms, shared_base());
         for (int i = threadIdx.x; i < count * round.terms; i += blockDim.x) {
           const int e = i % count;
           factors[place.offset<sizeof(float)>((done + e) / columns, (done + e) % columns, i / count)] =
@@ -132,7 +133,8 @@ void launch_chain(const Job& job) {
   const Factoring& f = job.plan.factors;
   const Tiling& tiling = job.plan.tiling;
   with_element(job.operands.dtype, [&]<class T>(T) {
-    const Merger<T> merger(job.operands, job.plan.rank, f, MergeSmem::kChainValues);
+    const auto smem = MergeSmem::of_chain(widest_bond(job.operands, job.plan.rank), job.operands.cores.size());
+    const Merger<T> merger(job.operands, job.plan.rank, f, smem);
     const ChainParams<T> params{Input(job),
                                 Output<T>(job),
                                 ChainSmem(merger.smem(), tiling),

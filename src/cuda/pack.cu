@@ -1,67 +1,85 @@
 // Merges the halves of a cut and writes them as a pack. FP16 takes a pass before that to measure each term, so that
 // powers of two can move scale out of F, where it would reach the intermediate, and out of S into an FP32 factor.
-#include "cuda/merge.cuh"
+#include "cuda/merged_tile.cuh"
 
 namespace ttfuse::cuda {
 namespace {
 
-constexpr int kThreads = 512;
+/// A launch copies all its arguments, so layers of the usual depth have a kernel with room for no more.
+constexpr int kUsualCores = 6;
+constexpr int kStores = 8;
 
+/// Each half has a block for each tile, and then those that clear its padding.
 template <class T>
+struct PackHalf {
+  int blocks;
+  HalfTiles tiles;
+  HalfPlacement place;
+  /// Every order puts an entry's terms at the same distances from its first. These are of terms 1, 2, 8 and 16.
+  int term_distances[4];
+  /// The same for a thread's terms in one round of stores. Their step is a power of two, so distances add.
+  int64_t store_distances[kStores];
+
+  PackHalf(const HalfTiles& own_tiles, const HalfPlacement& own_place) : tiles(own_tiles), place(own_place) {
+    blocks = tiles.count + ceil_div(padding(), kTileThreads);
+    for (int* distance = term_distances; const int term : {1, 2, 8, 16})
+      *distance++ = place.offset<sizeof(T)>(0, 0, term) - place.base;
+    for (int i = 0; i < kStores; ++i) store_distances[i] = distance_to(i * kTileThreads >> tiles.entries_log2());
+  }
+
+  [[nodiscard]] __host__ __device__ int64_t padding() const {
+    return int64_t{place.padded_rows} * place.padded_columns - int64_t{place.rows} * place.columns;
+  }
+
+  __device__ T* first_term(T* values, Entry entry) const {
+    return values + place.offset<sizeof(T)>(entry.row, entry.column, 0);
+  }
+
+  [[nodiscard]] __host__ __device__ int64_t distance_to(int term) const {
+    return int64_t{term >> 4} * term_distances[3] + (term >> 3 & 1) * term_distances[2] +
+           (term >> 1 & 3) * term_distances[1] + (term & 1) * term_distances[0];
+  }
+};
+
+template <class T, int kCores>
 struct PackParams {
-  PackScales* header;
   T* values;
+  PackHalf<T> halves[2];
+  PackScales* header;
   TermMagnitudes* magnitudes;
-  HalfPlacement halves[2];
-  int first_blocks, terms;
   int second_exponent;  ///< The largest entry of S ends up just under 2 to this power.
-  Merger<T> merger;
+  Merger<T, kCores> merger;
 };
 
-/// A block's run of entries, in row-major order over one padded half, with every term of each.
-template <class T>
-struct Run {
-  int half, count;
-  const HalfPlacement& place;
-  const float* values;
-
-  __device__ explicit Run(const PackParams<T>& p) : half(blockIdx.x >= p.first_blocks), place(p.halves[half]) {
-    const unsigned block = blockIdx.x - half * p.first_blocks;
-    p.merger.prefetch_cores(half, block * kThreads + threadIdx.x);
-    const unsigned begin = block * p.merger.smem().entries;
-    count = min(p.merger.smem().entries, place.padded_rows * place.padded_columns - begin);
-    first_ = {static_cast<int>(begin / place.padded_columns), static_cast<int>(begin % place.padded_columns)};
-    values = p.merger.merge(
-        half, count, [&](int e) { return entry(e); }, 0, p.terms, shared_base());
-  }
-
-  __device__ Entry entry(int e) const {
-    const unsigned column = first_.column + e;
-    return {first_.row + static_cast<int>(column / place.padded_columns),
-            static_cast<int>(column % place.padded_columns)};
-  }
-
- private:
-  Entry first_;
-};
-
-__global__ __launch_bounds__(kThreads, 2) void measure_kernel(const __grid_constant__ PackParams<__half> p) {
-  const Run run(p);
-  for (int term = threadIdx.x; term < p.terms; term += kThreads) {
+template <class Core, int kCores>
+__global__ __launch_bounds__(kTileThreads) void measure_kernel(const __grid_constant__ PackParams<__half, kCores> p) {
+  const int half = blockIdx.x >= p.halves[0].blocks;
+  const int block = blockIdx.x - half * p.halves[0].blocks;
+  const HalfTiles& tiles = p.halves[half].tiles;
+  if (block >= tiles.count) return;
+  const MergedTile<Core> tile(tiles, block);
+  tile.merge(p.merger, half);
+  __syncthreads();
+  for (int term = threadIdx.x / 32; term < tiles.terms; term += kTileThreads / 32) {
     double sum = 0, sum_of_squares = 0;
     float largest = 0;
-    for (int e = 0; e < run.count; ++e) {
-      const float size = fabsf(run.values[e * p.merger.smem().pitch + term]);
+    for (int e = lane_index(); e < 1 << tiles.entries_log2(); e += 32) {
+      const float size = fabsf(tile.value(e, term));
       if (!isfinite(size)) continue;  // It spoils its own outputs, but must not spoil the scale of the rest.
       sum += size;
       sum_of_squares += double{size} * size;
       largest = fmaxf(largest, size);
     }
+    for (int distance = 16; distance > 0; distance /= 2) {
+      sum += __shfl_xor_sync(~0U, sum, distance);
+      sum_of_squares += __shfl_xor_sync(~0U, sum_of_squares, distance);
+    }
+    const int largest_bits = __reduce_max_sync(~0U, __float_as_int(largest));
+    if (lane_index() > 0) continue;
     // The order of these sums varies, but only their exponents are used.
     TermMagnitudes& magnitudes = p.magnitudes[term];
-    atomicMax(reinterpret_cast<int*>(run.half == 0 ? &magnitudes.first_max : &magnitudes.second_max),
-              __float_as_int(largest));
-    if (run.half == 0) {
+    atomicMax(reinterpret_cast<int*>(half == 0 ? &magnitudes.first_max : &magnitudes.second_max), largest_bits);
+    if (half == 0) {
       atomicAdd(&magnitudes.first_sum, sum);
       atomicAdd(&magnitudes.first_sum_of_squares, sum_of_squares);
     }
@@ -78,77 +96,124 @@ __device__ int first_exponent(const TermMagnitudes& term, const HalfPlacement& f
   return exponent_above(fmax(fmin(row_sum, 8 * row_norm), double{term.first_max} * min(first.columns, 4)));
 }
 
-/// Turns the block's merged values into balanced ones, in place.
-__device__ void balance(const PackParams<__half>& p, const Run<__half>& run) {
+/// Writes the power of two that balances each term of a half.
+template <int kCores>
+__device__ void find_shifts(const PackParams<__half, kCores>& p, int half, int* shifts) {
+  const int terms = p.halves[0].tiles.terms;
   __shared__ int largest_exponent;
   constexpr int kLeastExponent = -100;  // Keeps the output scale a normal FP32 number.
   if (threadIdx.x == 0) largest_exponent = kLeastExponent;
   __syncthreads();
-  for (int term = threadIdx.x; term < p.terms; term += kThreads) {
+  for (int term = threadIdx.x; term < terms; term += kTileThreads) {
     const TermMagnitudes magnitudes = p.magnitudes[term];
-    if (magnitudes.first_max > 0 && magnitudes.second_max > 0) {
-      atomicMax(&largest_exponent, exponent_above(magnitudes.second_max) + first_exponent(magnitudes, p.halves[0]));
-    }
+    shifts[term] = -first_exponent(magnitudes, p.halves[0].place);
+    if (magnitudes.first_max > 0 && magnitudes.second_max > 0)
+      atomicMax(&largest_exponent, exponent_above(magnitudes.second_max) - shifts[term]);
   }
   __syncthreads();
   const int output_exponent = largest_exponent - p.second_exponent;
   if (blockIdx.x == 0 && threadIdx.x == 0) *p.header = {.output = ldexpf(1, output_exponent), .zero = 0, .one = 1};
-  for (int term = threadIdx.x; term < p.terms; term += kThreads) {
-    const TermMagnitudes magnitudes = p.magnitudes[term];
-    const int exponent = first_exponent(magnitudes, p.halves[0]);
-    // A term whose F is zero set no bound on its S.
-    const int shift = run.half == 0 ? -exponent : magnitudes.first_max > 0 ? exponent - output_exponent : -300;
-    float* column = const_cast<float*>(run.values) + term;
-    for (int e = 0; e < run.count; ++e)
-      column[e * p.merger.smem().pitch] = ldexpf(column[e * p.merger.smem().pitch], shift);
-  }
+  // A term whose F is zero set no bound on its S.
+  for (int term = threadIdx.x; term < terms && half == 1; term += kTileThreads)
+    shifts[term] = p.magnitudes[term].first_max > 0 ? -shifts[term] - output_exponent : -300;
   __syncthreads();
 }
 
+/// The padding is the entries to the right of the half, and then those below it.
 template <class T>
-__global__ __launch_bounds__(kThreads, 2) void pack_kernel(const __grid_constant__ PackParams<T> p) {
-  const Run run(p);
-  if constexpr (std::is_same_v<T, __half>) balance(p, run);
-  const bool terms_adjoin = run.place.order == HalfPlacement::Order::terms_last;
-  const unsigned inner = terms_adjoin ? run.place.padded_terms : run.count;
-  for (unsigned i = threadIdx.x; i < run.count * run.place.padded_terms; i += kThreads) {
-    const int e = terms_adjoin ? i / inner : i % inner;
-    const int term = terms_adjoin ? i % inner : i / inner;
-    const Entry entry = run.entry(e);
-    p.values[run.place.template offset<sizeof(T)>(entry.row, entry.column, term)] =
-        T(term < p.terms ? run.values[e * p.merger.smem().pitch + term] : 0.0F);
+__device__ void clear_padding(T* values, const PackHalf<T>& half, int block) {
+  const int at = block * kTileThreads + threadIdx.x;
+  if (at >= half.padding()) return;
+  const HalfPlacement& place = half.place;
+  const int margin = place.padded_columns - place.columns;
+  const int below = at - place.rows * margin;
+  const Entry entry = below < 0 ? Entry{at / margin, place.columns + at % margin}
+                                : Entry{place.rows + below / place.padded_columns, below % place.padded_columns};
+  values = half.first_term(values, entry);
+  for (int term = 0; term < place.padded_terms; ++term) values[half.distance_to(term)] = T{};
+}
+
+template <int kHalf, class Core, class T, int kCores>
+__device__ void pack_half(const PackParams<T, kCores>& p, int block) {
+  const PackHalf<T>& half = p.halves[kHalf];
+  if (block >= half.tiles.count) return clear_padding(p.values, half, block - half.tiles.count);
+  const MergedTile<Core> tile(half.tiles, block);
+  tile.merge(p.merger, kHalf);
+  const Share share(half.tiles.entries_log2(), half.place.order == HalfPlacement::Order::terms_last);
+  const Entry entry = tile.entry(share.row);
+  T* values = half.first_term(p.values, entry) + half.distance_to(share.first_column);
+  __syncthreads();
+  int* shifts = &shared_at<int>(shared_base());  // The space for merging is free again.
+  constexpr bool kIsBalanced = std::is_same_v<T, __half>;
+  if constexpr (kIsBalanced) find_shifts(p, kHalf, shifts);
+  if (entry.row < 0) return;
+#pragma unroll 1
+  for (int done = 0; done < half.place.padded_terms; done += kStores * share.step) {
+    const auto term = [&](int i) { return done + i * share.step + share.first_column; };
+    uint32_t bits[kStores];
+#pragma unroll
+    for (int i = 0; i < kStores; ++i) {
+      const int nearest = min(term(i), half.tiles.terms - 1);
+      const float value = tile.value(share.row, nearest);
+      bits[i] = __float_as_uint(term(i) > nearest ? 0 : kIsBalanced ? ldexpf(value, shifts[nearest]) : value);
+    }
+    T* first = values + half.distance_to(done);
+#pragma unroll
+    for (int i = 0; i < kStores; ++i) {
+      const T value(__uint_as_float(computed_now(bits[i])));
+      if (term(i) < half.place.padded_terms) first[half.store_distances[i]] = value;
+    }
   }
+}
+
+/// Each half has code of its own, so that its arguments lie at fixed places.
+template <class T, class Core, int kCores>
+__global__ __launch_bounds__(kTileThreads, 3) void pack_kernel(const __grid_constant__ PackParams<T, kCores> p) {
+  if (blockIdx.x < p.halves[0].blocks) return pack_half<0, Core>(p, blockIdx.x);
+  pack_half<1, Core>(p, blockIdx.x - p.halves[0].blocks);
+}
+
+template <class T, class Core, int kCores>
+void launch_pack_of(const Operands& operands, const PackLayout& layout, void* pack, Stream stream) {
+  const Factoring& f = layout.factors;
+  const auto [first, second, elements] = placement_of(layout);
+  const auto smem = MergeSmem::of_pack(widest_bond(operands, layout.rank), operands.cores.size());
+  const int terms = static_cast<int>(f.terms);
+  const auto half = [&](Side side, const HalfPlacement& place) {
+    return PackHalf<T>({half_of(operands.cores, layout.rank, f.cut, side), side, place, terms, sizeof(Core), smem},
+                       place);
+  };
+  T* values = reinterpret_cast<T*>(static_cast<std::byte*>(pack) + pack_header_bytes(operands.dtype));
+  // A plain pack's terms are summed into W, which must fit FP16 too.
+  const int headroom = layout.format == PackLayout::Format::plain ? std::bit_width<unsigned>(terms) : 0;
+  const PackParams<T, kCores> params{values,
+                                     {half(f.first, first), half(opposite(f.first), second)},
+                                     static_cast<PackScales*>(pack),
+                                     reinterpret_cast<TermMagnitudes*>(values + elements),
+                                     15 - headroom,
+                                     {operands, layout.rank, f, smem}};
+  const auto& [one, other] = params.halves;
+  const Grid grid{dim3(one.blocks + other.blocks), kTileThreads,
+                  std::max(one.tiles.smem_bytes(), other.tiles.smem_bytes())};
+  if constexpr (std::is_same_v<T, __half>) {
+    check(cudaMemsetAsync(params.magnitudes, 0, pack_trailer_bytes(operands.dtype, terms),
+                          static_cast<cudaStream_t>(stream)),
+          "clear a pack's magnitudes");
+    launch<measure_kernel<Core, kCores>>(grid, stream, params);
+  }
+  launch<pack_kernel<T, Core, kCores>>(grid, stream, params);
 }
 
 }  // namespace
 
 void launch_pack(const Operands& operands, const PackLayout& layout, void* pack, Stream stream) {
   with_element(operands.dtype, [&]<class T>(T) {
-    const auto [first, second, elements] = placement_of(layout);
-    const Merger<T> merger(operands, layout.rank, layout.factors, MergeSmem::kPackValues);
-    const auto blocks_for = [&](const HalfPlacement& half) {
-      return ceil_div(int64_t{half.padded_rows} * half.padded_columns, merger.smem().entries);
+    const auto launch_for = [&]<class Core>(Core) {
+      if (operands.cores.size() <= kUsualCores)
+        return launch_pack_of<T, Core, kUsualCores>(operands, layout, pack, stream);
+      launch_pack_of<T, Core, kMaxCores>(operands, layout, pack, stream);
     };
-    const int terms = static_cast<int>(layout.factors.terms);
-    T* values = reinterpret_cast<T*>(static_cast<std::byte*>(pack) + pack_header_bytes(operands.dtype));
-    // A plain pack's terms are summed into W, which must fit FP16 too.
-    const int headroom = layout.format == PackLayout::Format::plain ? std::bit_width<unsigned>(terms) : 0;
-    const PackParams<T> params{static_cast<PackScales*>(pack),
-                               values,
-                               reinterpret_cast<TermMagnitudes*>(values + elements),
-                               {first, second},
-                               static_cast<int>(blocks_for(first)),
-                               terms,
-                               15 - headroom,
-                               merger};
-    const Grid grid{dim3(blocks_for(first) + blocks_for(second)), kThreads, static_cast<size_t>(merger.smem().total)};
-    if constexpr (std::is_same_v<T, __half>) {
-      check(cudaMemsetAsync(params.magnitudes, 0, pack_trailer_bytes(operands.dtype, terms),
-                            static_cast<cudaStream_t>(stream)),
-            "clear a pack's magnitudes");
-      launch<measure_kernel>(grid, stream, params);
-    }
-    launch<pack_kernel<T>>(grid, stream, params);
+    operands.core_dtype == DType::f32 ? launch_for(float{}) : launch_for(T{});
   });
 }
 

@@ -50,8 +50,9 @@ double decode_us(const GpuCase& c, const Tiling& t, int64_t blocks, int most_war
   const double waves = real(ceil_div(crowd, most_warps / t.warps));
   const double cycles =
       (1 + fit.decode_crowd * real(crowd - 1)) * shared + waves * waiting + (waves - 1) * fit.decode_wave;
+  const double pack_us = size * real(2 * pairs * (f.m * f.k + f.n * f.j)) / c.gpu.memory_bytes_per_us;
   return fit.decode_launch_us + (t.split > 1 ? fit.decode_cluster_us : 0) + fit.decode_block_us * real(blocks) +
-         overlapped(c.us(cycles), c.activations_us());
+         overlapped(c.us(cycles), c.activations_us() + pack_us);
 }
 
 }  // namespace
@@ -87,8 +88,8 @@ void for_each_decode_plan(const GpuCase& c, const PackLayout& pack, const Visito
 
 void for_each_chain_plan(const GpuCase& c, const Visitor<Plan>& visit) {
   const Factoring& f = c.factors;
-  const MergeSmem merge(std::min(c.problem.shape.full_rank(), c.problem.rank), std::ssize(c.problem.shape.cores()),
-                        MergeSmem::kChainValues);
+  const auto merge =
+      MergeSmem::of_chain(std::min(c.problem.shape.full_rank(), c.problem.rank), std::ssize(c.problem.shape.cores()));
   Tiling t{.tokens = kChainTile.tokens, .m = kDecodeRows, .n = kChainTile.n, .j = kChainTile.j, .warps = kChainWarps};
   // Merging a term costs nearly as much as merging all of them, so the slabs shrink before the terms are divided.
   int64_t room = 0;

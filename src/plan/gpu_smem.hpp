@@ -1,6 +1,8 @@
 // The shared memory of each kernel. The planner takes the totals and the launchers take the offsets, all in bytes.
 #pragma once
 
+#include <bit>
+
 #include "plan/gpu_pack.hpp"
 #include "ttfuse/shape.hpp"
 
@@ -53,14 +55,23 @@ struct MergeSmem {
   int entries, pitch;
   int64_t total;
 
-  /// A block that only packs takes few entries, about two values a thread, since merging is all latency.
-  static constexpr int kPackValues = 1024;
-  static constexpr int kChainValues = 4096;
+  static constexpr int kValues = 4096;
+  static constexpr int kPackPrefixes = 8;
 
-  constexpr MergeSmem(int64_t widest_bond, int64_t cores, int values)
-      : entries(static_cast<int>(std::clamp<int64_t>(values / std::max(widest_bond, cores), 1, 256))),
-        pitch(static_cast<int>(widest_bond | 1)),
-        total(int64_t{4} * entries * (2 * int64_t{pitch} + cores)) {}
+  /// Lanes that run along entries share no bank.
+  static constexpr MergeSmem of_chain(int64_t widest_bond, int64_t cores) {
+    return sized(std::clamp<int64_t>(kValues / std::max(widest_bond, cores), 1, 256), widest_bond | 1, cores);
+  }
+  /// Vectors are read 16 bytes at a time.
+  static constexpr MergeSmem of_pack(int64_t widest_bond, int64_t cores) {
+    const auto entries = std::bit_floor<uint64_t>(std::clamp<int64_t>(kValues / widest_bond, 1, kPackPrefixes));
+    return sized(static_cast<int64_t>(entries), round_up(widest_bond, 4) | 4, cores);
+  }
+
+ private:
+  static constexpr MergeSmem sized(int64_t entries, int64_t pitch, int64_t cores) {
+    return {static_cast<int>(entries), static_cast<int>(pitch), 4 * entries * (2 * pitch + cores)};
+  }
 };
 
 /// The space for merging is also where the warps' patches are added up. The merged slabs of F and S follow it.
