@@ -49,7 +49,10 @@ class DecodeBlock {
     int j = threadIdx.y * kJ;
     int k = threadIdx.x / 32 * Unit::kK;
     Unit unit;
-    const ActiveRank rank = p_.ranks.resolve(p_.factors, p_.terms, p_.ranks.read(token_));
+    const int wanted_rank = p_.ranks.read(token_);
+    p_.ranks.prefetch_packs(p_.factors, thread_ / 32);
+    if (Ranks::kOnDevice) unit.template load_x<T, kAligned>(p_.input, token_, j, k);
+    const ActiveRank rank = p_.ranks.resolve(p_.factors, p_.terms, wanted_rank);
     const uint32_t own = lane_index() * 16;
     const PatchFactors factors{rank.factors,
                                rank.factors,
@@ -64,7 +67,7 @@ class DecodeBlock {
     const bool has_unit = 2 * pair < rank.terms;
     if (has_unit || !Ranks::kOnDevice) {
       unit.load_factors(factors, has_unit ? pair : 0, j, k, p_.input.k - k);
-      unit.template load_x<T, kAligned>(p_.input, token_, j, k);
+      if (!Ranks::kOnDevice) unit.template load_x<T, kAligned>(p_.input, token_, j, k);
     }
 
     // All this is hidden behind those loads. A warp with several units would wait for device memory on each.

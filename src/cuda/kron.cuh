@@ -281,6 +281,7 @@ template <class Mma, class Ranks>
 __global__ __launch_bounds__((Mma::kMaxGroups + 1) * kWarpgroupThreads, 1) void kron_kernel(
     const __grid_constant__ KronParams<typename Mma::Element, Ranks> params) {
   if (!Ranks::kOnDevice) prefetch_together(params.factors, params.used_bytes, threadIdx.x / 32);
+  params.ranks.prefetch_packs(params.factors, threadIdx.x / 32);
   KronBlock<Mma, Ranks>(params).run();
 }
 

@@ -241,6 +241,7 @@ __global__ __launch_bounds__(kMaxLowrankWarps * 32,
     const uint32_t token = Pass::first_token() + lane_index();
     const bool has_token = lane_index() < Pass::kTokens && token < params.input.tokens;
     const int own_rank = has_token ? params.ranks.read(token) : -1;
+    params.ranks.prefetch_packs(params.factors, threadIdx.x / 32);
 #pragma unroll 1
     for (uint32_t waiting = __ballot_sync(~0U, has_token); waiting != 0;) {
       const int rank = __shfl_sync(~0U, own_rank, __ffs(waiting) - 1);
