@@ -17,6 +17,7 @@ constexpr int kMostCalls = 16;
 
 std::vector<Plan> likely_plans(const CostModel& model, const Case& c, DType dtype, size_t most) {
   std::vector<Plan> plans = shortlist(packed_plans(model, c, dtype), most);
+  if (plans.empty()) throw std::runtime_error(c.name + " has no pack that is small enough to time");
   if (plans.front().predicted_us > 60) plans.resize(std::min(plans.size(), most / 4));
   return plans;
 }

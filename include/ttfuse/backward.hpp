@@ -23,7 +23,8 @@ struct BackwardCall {
   size_t workspace_bytes = 0;
   Stream stream = nullptr;
   int threads = 0;  ///< CPU threads. 0 takes OpenMP's setting.
-  /// As in Call, but on the CPU only. A token whose rank is not allowed passes no gradient.
+  /// As in Call, except that the host reads the ranks, so on a GPU it waits for the stream. A token whose rank is not
+  /// allowed passes no gradient.
   RankSource rank_source = RankSource::host;
   const int32_t* device_ranks = nullptr;
 };
@@ -34,7 +35,8 @@ class Backward {
  public:
   explicit Backward(LayerSpec spec, Device device = Device::cpu());
 
-  /// What `run` needs for this call. Of the buffers, it reads only `device_ranks`.
+  /// What `run` needs for this call, whose x and y_grad may need more if they are not aligned to 16 bytes. Of the
+  /// buffers, it reads only `device_ranks`.
   [[nodiscard]] size_t workspace_bytes(const Weights& weights, const BackwardCall& call) const;
   void run(const Weights& weights, const BackwardCall& call) const;
 

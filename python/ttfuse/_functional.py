@@ -55,7 +55,7 @@ def tt_linear(
         if not needs_gradient(x, bias, residual, *cores):
             y: Tensor = _linear(x, cores, bias, ranks, rank, number, residual, device_ranks)
             return y
-        if trains_fused(x, cores):
+        if trains_fused(cores):
             return epilogue(linear_with_grad(x, cores, bias, ranks, rank, residual, device_ranks), activation, None)
     if not torch.compiler.is_compiling():
         ops.check_call(x, cores, bias, residual, device_ranks)

@@ -28,9 +28,14 @@ def is_transformed() -> bool:
     return forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active()
 
 
-def trains_fused(x: Tensor, cores: Sequence[Tensor]) -> bool:
-    """One core is a dense layer already, and the backward pass is not yet verified on a GPU."""
-    return x.is_cpu and len(cores) > 1
+def trains_fused(cores: Sequence[Tensor]) -> bool:
+    """One core is a dense layer already."""
+    return len(cores) > 1
+
+
+def _must_not_wait(tensor: Tensor) -> bool:
+    """In a traced graph or a CUDA graph, where the host cannot read what is on the GPU."""
+    return tensor.is_cuda and (type(tensor) is not Tensor or torch.cuda.is_current_stream_capturing())
 
 
 def _save_for_backward(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
@@ -58,7 +63,8 @@ def _composite_gradients(
 def _backward(ctx: Any, y_grad: Tensor) -> tuple[Any, ...]:
     x, device_ranks, *cores = ctx.saved_tensors
     is_batched = is_transformed() or torch._C._functorch.is_legacy_batchedtensor(y_grad)
-    if torch.is_grad_enabled() or is_batched or not trains_fused(y_grad, cores):
+    hides_ranks = device_ranks is not None and _must_not_wait(y_grad)
+    if torch.is_grad_enabled() or is_batched or hides_ranks or not trains_fused(cores):
         gradients = _composite_gradients(ctx, y_grad, x, device_ranks, cores)
     else:
         gradients = _linear_backward(y_grad, x, cores, ctx.ranks, ctx.rank, device_ranks, ctx.of_x, ctx.of_bias)

@@ -64,10 +64,19 @@ class CpuBackend final : public Backend {
     });
   }
 
-  void multiply(const Product& product, Stream /*stream*/, int threads) const override {
-    const double us =
-        model_.multiply_us(product.a.dtype, product.c.rows.count(), product.c.columns.count(), product.depth());
-    with_team(threads, us, [&](const Team& team) { cpu::multiply(kernels_, team, product); });
+  void multiply(std::span<const Product> products, Stream /*stream*/, int threads) const override {
+    for (const Product& product : products) {
+      const double us =
+          model_.multiply_us(product.a.dtype, product.c.rows.count(), product.c.columns.count(), product.depth());
+      with_team(threads, us, [&](const Team& team) { cpu::multiply(kernels_, team, product); });
+    }
+  }
+
+  void copy_rows(const RowCopy& copy, Stream /*stream*/) const override {
+    for (int64_t i = 0; i < std::ssize(copy.rows); ++i) {
+      std::memcpy(copy.to.row(copy.gathers ? i : copy.rows[i]), copy.from.row(copy.gathers ? copy.rows[i] : i),
+                  copy.to.row_bytes());
+    }
   }
 
   [[nodiscard]] void* allocate(size_t bytes) const override {

@@ -33,7 +33,11 @@ function(ttfuse_kernels name)
 endfunction()
 
 ttfuse_kernels(ttfuse_kernels FLAGS ${portable_flags}
-               SOURCES activation.cu chain.cu form_dense.cu matrix_codes.cu multiply.cu pack.cu timer.cu traits.cu)
+               SOURCES activation.cu chain.cu copy_rows.cu form_dense.cu matrix_codes.cu multiply.cu pack.cu
+                       sm80/half_gradient.cu timer.cu traits.cu)
+if(90a IN_LIST archs)
+  ttfuse_kernels(ttfuse_wgmma SOURCES sm90/half_gradient.cu FLAGS -gencode=arch=compute_90a,code=sm_90a)
+endif()
 # The kernels with a table of tiles are compiled once for each type, to build in parallel.
 foreach(dtype f32 f16 bf16)
   ttfuse_kernels(ttfuse_mma_sync_${dtype} DTYPE ${dtype} SOURCES decode.cu lowrank.cu sm80/kron.cu FLAGS ${portable_flags})
@@ -42,7 +46,7 @@ foreach(dtype f32 f16 bf16)
   endif()
 endforeach()
 
-target_sources(ttfuse PRIVATE backend.cpp gemm_backend.cpp library_gemm.cpp library_tactics.cpp scaled_matmul.cpp
-                              status.cpp)
+target_sources(ttfuse PRIVATE backend.cpp gemm_backend.cpp library_gemm.cpp library_products.cpp library_tactics.cpp
+                              scaled_matmul.cpp status.cpp)
 target_compile_definitions(ttfuse PRIVATE TTFUSE_HAS_WGMMA=${has_wgmma})
 target_link_libraries(ttfuse PRIVATE CUDA::cudart_static ${CMAKE_DL_LIBS})

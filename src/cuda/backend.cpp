@@ -4,6 +4,7 @@
 #include <memory>
 #include <mutex>
 
+#include "cuda/library_products.hpp"
 #include "cuda/library_tactics.hpp"
 #include "cuda/status.hpp"
 #include "cuda/timer.hpp"
@@ -41,9 +42,22 @@ class CudaBackend final : public Backend {
     launch<DType::bf16>(job);
   }
 
-  void multiply(const Product& product, Stream stream, int /*threads*/) const override {
+  void multiply(std::span<const Product> products, Stream stream, int /*threads*/) const override {
     const DeviceScope scope(device_);
-    launch_multiply(product, stream);
+    run_products(library_, products, stream);
+  }
+
+  void copy_rows(const RowCopy& copy, Stream stream) const override {
+    const DeviceScope scope(device_);
+    launch_copy_rows(copy, stream);
+  }
+
+  void half_gradient(const HalfGradientPlan& plan, const HalfGradientCall& call, Stream stream) const override {
+    const DeviceScope scope(device_);
+    if constexpr (TTFUSE_HAS_WGMMA) {
+      if (model_.traits().has_wgmma) return launch_half_gradient_wgmma(plan, call, stream);
+    }
+    launch_half_gradient_mma_sync(plan, call, stream);
   }
 
   [[nodiscard]] void* allocate(size_t bytes) const override {
@@ -58,12 +72,12 @@ class CudaBackend final : public Backend {
   void copy(void* to, const void* from, size_t bytes) const override {
     const DeviceScope scope(device_);
     check(cudaMemcpy(to, from, bytes, cudaMemcpyDefault), "copy memory");
-    synchronize();
+    synchronize(nullptr);
   }
 
-  void synchronize() const override {
+  void synchronize(Stream stream) const override {
     const DeviceScope scope(device_);
-    check(cudaStreamSynchronize(nullptr), "finish its work");
+    check(cudaStreamSynchronize(static_cast<cudaStream_t>(stream)), "finish its work");
   }
 
   [[nodiscard]] double time_us(const std::function<void(Stream)>& call) const override {

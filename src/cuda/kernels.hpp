@@ -26,7 +26,11 @@ struct Job {
 };
 
 void launch_pack(const Operands& operands, const PackLayout& layout, void* pack, Stream stream);
-void launch_multiply(const Product& product, Stream stream);
+/// The products do not depend on each other, and have at most one 16-bit type among them.
+void launch_multiply(std::span<const Product> products, Stream stream);
+void launch_copy_rows(const RowCopy& copy, Stream stream);
+void launch_half_gradient_wgmma(const HalfGradientPlan& plan, const HalfGradientCall& call, Stream stream);
+void launch_half_gradient_mma_sync(const HalfGradientPlan& plan, const HalfGradientCall& call, Stream stream);
 
 template <DType kType>
 void launch_kron_wgmma(const Job& job);

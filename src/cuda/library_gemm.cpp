@@ -9,11 +9,17 @@ LibraryGemm::LibraryGemm() : handle_(cublas::create_handle()) {}
 void LibraryGemm::run(const Gemm& gemm, std::span<std::byte> workspace, Stream stream) const {
   using cublas::alignment_of;
   const cudaDataType type = cublas::type_of(gemm.dtype);
-  cublas::Matrix a(type, gemm.rows, gemm.depth, gemm.a_pitch);
-  cublas::Matrix b(type, gemm.columns, gemm.depth, gemm.b_pitch);
-  cublas::Matrix c(type, gemm.rows, gemm.columns, gemm.c_pitch);
+  const DType c_dtype = gemm.is_c_float ? DType::f32 : gemm.dtype;
+  const auto operand = [&](int64_t rows, int64_t pitch, bool is_transposed) {
+    return is_transposed ? cublas::Matrix(type, gemm.depth, rows, pitch)
+                         : cublas::Matrix(type, rows, gemm.depth, pitch);
+  };
+  cublas::Matrix a = operand(gemm.rows, gemm.a_pitch, gemm.is_a_transposed);
+  cublas::Matrix b = operand(gemm.columns, gemm.b_pitch, gemm.is_b_transposed);
+  cublas::Matrix c(cublas::type_of(c_dtype), gemm.rows, gemm.columns, gemm.c_pitch);
   cublas::Operation operation;
-  operation.set(CUBLASLT_MATMUL_DESC_TRANSA, CUBLAS_OP_T);
+  if (!gemm.is_b_transposed) operation.set(CUBLASLT_MATMUL_DESC_TRANSA, CUBLAS_OP_T);
+  if (gemm.is_a_transposed) operation.set(CUBLASLT_MATMUL_DESC_TRANSB, CUBLAS_OP_T);
   if (gemm.bias != nullptr) {
     operation.set(CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
     operation.set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, gemm.bias);
@@ -24,7 +30,7 @@ void LibraryGemm::run(const Gemm& gemm, std::span<std::byte> workspace, Stream s
 
   cublas::Preference preference(workspace.size(), alignment_of(gemm.b_pitch, gemm.dtype, gemm.b),
                                 alignment_of(gemm.a_pitch, gemm.dtype, gemm.a),
-                                alignment_of(gemm.c_pitch, gemm.dtype, gemm.c, gemm.addend, gemm.bias));
+                                alignment_of(gemm.c_pitch, c_dtype, gemm.c, gemm.addend, gemm.bias));
 
   auto* handle = static_cast<cublasLtHandle_t>(handle_);
   cublasLtMatmulHeuristicResult_t choice{};

@@ -19,6 +19,9 @@ struct Gemm {
   const PackScales* scales = nullptr;  ///< On the device. Null means a scale of 1.
   const void* bias = nullptr;
   const void* addend = nullptr;  ///< Laid out like c.
+  /// These are stored with the depth as their rows.
+  bool is_a_transposed = false, is_b_transposed = false;
+  bool is_c_float = false;  ///< FP32, whatever `dtype` is.
 };
 
 /// cuBLASLt for one device. It is loaded at run time, so that ttfuse works without it.

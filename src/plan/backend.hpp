@@ -44,8 +44,13 @@ class Backend {
                     int threads) const = 0;
   /// The call has tokens and an x_stride, and its workspace is the tactic's own. Does not allocate or synchronise.
   virtual void run(const Plan& plan, const Operands& operands, const void* pack, const Call& call) const = 0;
-  /// c is not empty. Does not allocate or synchronise.
-  virtual void multiply(const Product& product, Stream stream, int threads) const = 0;
+  /// No c is empty, or is read or written by another of the products. Does not synchronise.
+  virtual void multiply(std::span<const Product> products, Stream stream, int threads) const = 0;
+  /// Does not synchronise.
+  virtual void copy_rows(const RowCopy& copy, Stream stream) const = 0;
+  /// For the devices whose cost model plans it.
+  virtual void half_gradient(const HalfGradientPlan& /*plan*/, const HalfGradientCall& /*call*/,
+                             Stream /*stream*/) const {}
 
   /// Aligned to Engine::kResidentAlignment.
   [[nodiscard]] virtual void* allocate(size_t bytes) const = 0;
@@ -53,7 +58,8 @@ class Backend {
   /// Copies between this device and the host, in either direction, and waits.
   virtual void copy(void* to, const void* from, size_t bytes) const = 0;
   /// Waits for the default stream.
-  virtual void synchronize() const {}
+  void synchronize() const { synchronize(nullptr); }
+  virtual void synchronize(Stream /*stream*/) const {}
   [[nodiscard]] virtual double time_us(const std::function<void(Stream)>& call) const = 0;
 };
 

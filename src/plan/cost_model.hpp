@@ -1,7 +1,9 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 
+#include "plan/half_gradient.hpp"
 #include "ttfuse/plan.hpp"
 #include "ttfuse/shape.hpp"
 #include "ttfuse/types.hpp"
@@ -46,6 +48,14 @@ class CostModel {
   [[nodiscard]] virtual double pack_us(const Problem& problem, const PackLayout& pack) const = 0;
   /// The time of Backend::multiply, on operands of `dtype`.
   [[nodiscard]] virtual double multiply_us(DType dtype, int64_t rows, int64_t columns, int64_t depth) const = 0;
+  /// The same for operands that no library takes: of mixed types, or with rows that run over several axes.
+  [[nodiscard]] virtual double strided_multiply_us(int64_t rows, int64_t columns, int64_t depth) const {
+    return multiply_us(DType::f32, rows, columns, depth);
+  }
+  /// None where the device has no kernel of its own for the case.
+  [[nodiscard]] virtual std::optional<HalfGradientPlan> plan_half_gradient(const HalfGradientCase& /*of*/) const {
+    return {};
+  }
 };
 
 }  // namespace ttfuse

@@ -80,6 +80,13 @@ struct GpuCalibration {
   double merge_step_us = 0.6;
   double merge_rate = 10;  ///< Multiply-adds a cycle on one SM.
   double merge_write = 5;
+
+  double multiply_launch_us = 4;
+  double multiply_rate = 20;  ///< Multiply-adds a cycle on one SM.
+  double gradient_launch_us = 5;
+  double gradient_mma_scale = 1;
+  double gradient_step_gap = 250;
+  double gradient_l2_bytes_per_cycle = 3000;
 };
 
 }  // namespace ttfuse

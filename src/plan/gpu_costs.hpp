@@ -14,6 +14,11 @@ namespace ttfuse {
 
 constexpr double real(int64_t count) { return static_cast<double>(count); }
 
+/// How much slower rows of this length move than ones that are a multiple of 16 bytes.
+inline double slowdown_of_rows(const GpuCalibration& fit, int64_t bytes) {
+  return 1 + fit.unaligned_penalty * (4 - std::countr_zero(static_cast<uint64_t>(bytes) | 16U));
+}
+
 /// One cut of one problem on one GPU.
 struct GpuCase {
   const GpuTraits& gpu;
@@ -42,11 +47,7 @@ struct GpuCase {
     return std::min(fit.sm_bytes_per_cycle, fit.l2_bytes_per_cycle / static_cast<double>(busy_sms));
   }
 
-  /// How much slower rows of `columns` values move than ones that are a multiple of 16 bytes.
-  [[nodiscard]] double misalignment(int64_t columns) const {
-    const int halvings = 4 - std::countr_zero(static_cast<uint64_t>(columns * element_bytes()) | 16U);
-    return 1 + fit.unaligned_penalty * halvings;
-  }
+  [[nodiscard]] double misalignment(int64_t columns) const { return slowdown_of_rows(fit, columns * element_bytes()); }
   [[nodiscard]] double x_misalignment() const {
     return misalignment(factors.first == Side::left ? factors.j : factors.k);
   }
@@ -73,7 +74,9 @@ void for_each_kron_plan(const GpuCase& c, const PackLayout& pack, const Visitor<
 void for_each_decode_plan(const GpuCase& c, const PackLayout& pack, const Visitor<Plan>& visit);
 void for_each_chain_plan(const GpuCase& c, const Visitor<Plan>& visit);
 void for_each_lowrank_plan(const GpuCase& c, const Visitor<Plan>& visit);
-/// These need the library GEMM.
+/// These need the library GEMM. The first is tokens x inputs, times inputs x outputs.
+double gemm_us(const GpuTraits& gpu, const GpuCalibration& fit, DType dtype, int64_t tokens, int64_t inputs,
+               int64_t outputs);
 Plan rebuild_plan(const GpuCase& c);
 Plan two_gemms_plan(const GpuCase& c);
 void for_each_one_gemm_plan(const GpuCase& c, const Visitor<Plan>& visit);

@@ -5,19 +5,8 @@
 namespace ttfuse {
 namespace {
 
-/// tokens x inputs, times inputs x outputs. The library works in tiles of about 128 outputs.
 double gemm_us(const GpuCase& c, int64_t inputs, int64_t outputs) {
-  const auto tokens = static_cast<double>(c.problem.tokens);
-  const auto weights = static_cast<double>(inputs * outputs);
-  const bool is_float = c.problem.dtype == DType::f32;
-  const double sixteen_bit_rate = c.gpu.has_wgmma ? c.fit.gemm_rate : c.gpu.mma_sync_rate;
-  const double slowdown = is_float ? 1 : std::max(c.misalignment(inputs), c.misalignment(outputs));
-  const double arithmetic = c.us(slowdown * tokens * real(inputs * round_up(outputs, 128)) /
-                                 (is_float ? c.fit.gemm_float_rate : sixteen_bit_rate) / c.gpu.sm_count);
-  const double bytes =
-      (weights + tokens * static_cast<double>(inputs + outputs)) * static_cast<double>(c.element_bytes());
-  return (is_float ? c.fit.gemm_float_launch_us : c.fit.gemm_launch_us) +
-         overlapped(arithmetic, c.fit.gemm_memory_scale * bytes / c.gpu.memory_bytes_per_us);
+  return gemm_us(c.gpu, c.fit, c.problem.dtype, c.problem.tokens, inputs, outputs);
 }
 
 double lowrank_us(const GpuCase& c, const Tiling& t) {
@@ -50,6 +39,19 @@ Plan library_plan(const GpuCase& c, Tactic tactic, double predicted_us, int64_t 
 }
 
 }  // namespace
+
+double gemm_us(const GpuTraits& gpu, const GpuCalibration& fit, DType dtype, int64_t tokens, int64_t inputs,
+               int64_t outputs) {
+  const bool is_float = dtype == DType::f32;
+  const double sixteen_bit_rate = gpu.has_wgmma ? fit.gemm_rate : gpu.mma_sync_rate;
+  const double slowdown = is_float ? 1 : slowdown_of_rows(fit, 2 * (inputs | outputs));
+  // The library works in tiles of about 128 outputs.
+  const double cycles = slowdown * real(tokens) * real(inputs * round_up(outputs, 128)) /
+                        (is_float ? fit.gemm_float_rate : sixteen_bit_rate) / gpu.sm_count;
+  const double bytes = (real(inputs * outputs) + real(tokens) * real(inputs + outputs)) * real(size_of(dtype));
+  return (is_float ? fit.gemm_float_launch_us : fit.gemm_launch_us) +
+         overlapped(cycles / gpu.clock_mhz, fit.gemm_memory_scale * bytes / gpu.memory_bytes_per_us);
+}
 
 void for_each_lowrank_plan(const GpuCase& c, const Visitor<Plan>& visit) {
   for (const auto& [tokens, warps] : {std::pair{8, 4}, {8, 8}, {8, 16}, {16, 8}, {16, 16}, {32, 8}, {32, 16}}) {

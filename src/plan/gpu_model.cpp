@@ -96,10 +96,4 @@ double GpuModel::pack_us(const Problem& problem, const PackLayout& pack) const {
   return problem.dtype == DType::f16 ? 2 * one_pass + fit_.merge_launch_us : one_pass;
 }
 
-double GpuModel::multiply_us(DType /*dtype*/, int64_t rows, int64_t columns, int64_t depth) const {
-  constexpr double kMultiplyAddsPerCycle = 8;  // An estimate, for one SM.
-  const double multiply_adds = static_cast<double>(rows) * static_cast<double>(columns) * static_cast<double>(depth);
-  return fit_.merge_launch_us + multiply_adds / (kMultiplyAddsPerCycle * gpu_.sm_count * gpu_.clock_mhz);
-}
-
 }  // namespace ttfuse

@@ -21,6 +21,8 @@ class GpuModel final : public CostModel {
   void for_each_unpacked_plan(const Problem& problem, const Factoring& factors, Visitor<Plan> visit) const override;
   [[nodiscard]] double pack_us(const Problem& problem, const PackLayout& pack) const override;
   [[nodiscard]] double multiply_us(DType dtype, int64_t rows, int64_t columns, int64_t depth) const override;
+  [[nodiscard]] double strided_multiply_us(int64_t rows, int64_t columns, int64_t depth) const override;
+  [[nodiscard]] std::optional<HalfGradientPlan> plan_half_gradient(const HalfGradientCase& of) const override;
 
  private:
   GpuTraits gpu_;

@@ -4,6 +4,7 @@
 
 #include <array>
 #include <initializer_list>
+#include <span>
 
 #include "ttfuse/types.hpp"
 
@@ -66,6 +67,17 @@ struct MatrixView {
   [[nodiscard]] MatrixView some_columns(int64_t begin, int64_t count) const {
     return transposed().some_rows(begin, count).transposed();
   }
+  /// For a row-major matrix.
+  [[nodiscard]] void* row(int64_t index) const { return const_cast<void*>(at(index * rows.fastest().stride)); }
+  [[nodiscard]] int64_t row_bytes() const { return columns.count() * static_cast<int64_t>(size_of(dtype)); }
+  [[nodiscard]] int64_t row_pitch_bytes() const { return rows.fastest().stride * static_cast<int64_t>(size_of(dtype)); }
+};
+
+/// Between row-major matrices: the listed rows of one, and all the rows of the other.
+struct RowCopy {
+  MatrixView from, to;
+  std::span<const int64_t> rows;  ///< On the host.
+  bool gathers;                   ///< They are rows of `from`.
 };
 
 /// c = a b, with FP32 sums in a fixed order. With no depth, that is zero.

@@ -1,1 +1,1 @@
-target_sources(ttfuse PRIVATE backward.cpp core_gradients.cpp merged_half.cpp)
+target_sources(ttfuse PRIVATE backward.cpp core_gradients.cpp merged_half.cpp product_queue.cpp)

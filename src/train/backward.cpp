@@ -1,6 +1,5 @@
 #include "ttfuse/backward.hpp"
 
-#include <cstring>
 #include <map>
 
 #include "runtime/backends.hpp"
@@ -16,7 +15,7 @@ using train::Work;
 namespace {
 
 /// Tokens of one rank that are copied together. Merging the cores again for each such batch costs little.
-constexpr size_t kGatheredRows = 256;
+constexpr size_t gathered_rows(Device device) { return device.is_cuda() ? 1024 : 256; }
 
 /// FP32 sums over all the batches of a call.
 struct Sums {
@@ -24,15 +23,15 @@ struct Sums {
   std::optional<MatrixView> bias;
 };
 
-void* row_of(const MatrixView& matrix, int64_t row) { return const_cast<void*>(matrix.some_rows(row, 1).data); }
-
-size_t row_bytes(const MatrixView& matrix) { return matrix.columns.count() * size_of(matrix.dtype); }
-
 MatrixView gathered(Work& work, const MatrixView& from, std::span<const int64_t> rows) {
   const MatrixView to = work.matrix(std::ssize(rows), from.columns.count(), from.dtype);
-  if (work.is_rehearsal() || from.data == nullptr) return to;
-  for (int64_t i = 0; i < std::ssize(rows); ++i) std::memcpy(row_of(to, i), row_of(from, rows[i]), row_bytes(to));
+  if (from.data != nullptr) work.copy_rows({from, to, rows, true});
   return to;
+}
+
+LayerSpec checked(LayerSpec spec) {
+  require(spec.core_dtype != DType::f64, "the cores have dtype float64, expected float32, float16 or bfloat16");
+  return spec;
 }
 
 }  // namespace
@@ -44,12 +43,10 @@ struct Backward::State {
   train::CoreGradients core_gradients;
 
   State(LayerSpec layer, Device device)
-      : spec(std::move(layer)),
+      : spec(checked(std::move(layer))),
         backend(backend_of(device)),
         transposed(train::borrowing_engine(spec.shape.transposed(), spec.core_dtype, device)),
-        core_gradients(spec.shape, spec.core_dtype, device, backend.cost_model()) {
-    require(spec.core_dtype != DType::f64, "the cores have dtype float64, expected float32, float16 or bfloat16");
-  }
+        core_gradients(spec.shape, spec.core_dtype, device, backend.cost_model()) {}
 
   void check(const Weights& weights, const BackwardCall& call) const {
     check_weights(weights, spec.shape, spec.core_dtype, transposed.device());
@@ -57,8 +54,6 @@ struct Backward::State {
     require(call.core_grads.empty() || call.core_grads.size() == weights.cores.size(),
             "there are {} core_grads, expected none or {}, one for each core", call.core_grads.size(),
             weights.cores.size());
-    require(call.rank_source == RankSource::host || !weights.device.is_cuda(),
-            "the ranks are on the GPU, expected a host rank for the backward pass");
     const size_t element = size_of(spec.core_dtype);
     for (const void* core_grad : call.core_grads) check_buffer("one of core_grads", core_grad, element);
     if (call.tokens == 0) return;
@@ -68,10 +63,10 @@ struct Backward::State {
       check_x(spec.shape, spec.core_dtype, call.x, call.x_stride == 0 ? spec.shape.in_features() : call.x_stride);
   }
 
-  /// Returns the workspace that it uses.
-  size_t run(const Weights& weights, const BackwardCall& call, bool is_rehearsal) const {
+  /// Returns the workspace that it uses. With no queue it only rehearses.
+  size_t run(const Weights& weights, const BackwardCall& call, train::ProductQueue* queue) const {
     size_t peak_bytes = 0;
-    Work work(backend, call, is_rehearsal, peak_bytes);
+    Work work(backend, call, queue, peak_bytes);
     const DType dtype = spec.core_dtype;
     // Each sum and its result, which for FP32 are the same.
     std::vector<std::pair<MatrixView, MatrixView>> results;
@@ -111,16 +106,20 @@ struct Backward::State {
     batch.rank = spec.shape.active_rank(batch.rank, spec.ranks);
     const int64_t tokens = batch.y_grad.rows.count();
     if (tokens == 0) return;
-    if (x_grad) work.apply(transposed, train::transposed(weights), batch.rank, batch.y_grad, *x_grad);
     if (sums.bias) work.multiply({MatrixView::ones(1, tokens), batch.y_grad, *sums.bias, true});
     if (!sums.cores.empty()) core_gradients.add(work, weights.cores, batch, sums.cores);
+    if (x_grad) work.apply(transposed, train::transposed(weights), batch.rank, batch.y_grad, *x_grad);
   }
 
   /// Leaves out the tokens whose rank is not allowed.
   [[nodiscard]] std::map<int64_t, std::vector<int64_t>> tokens_by_rank(const BackwardCall& call) const {
     std::map<int64_t, std::vector<int64_t>> groups;
+    if (call.tokens == 0) return groups;
+    std::vector<int32_t> ranks(call.rank_source == RankSource::per_token ? call.tokens : 1);
+    backend.synchronize(call.stream);
+    backend.copy(ranks.data(), call.device_ranks, ranks.size() * sizeof(int32_t));
     for (int64_t token = 0; token < call.tokens; ++token) {
-      const int64_t rank = call.device_ranks[call.rank_source == RankSource::per_token ? token : 0];
+      const int64_t rank = ranks[token % ranks.size()];
       if (spec.shape.allows(rank, spec.ranks)) groups[spec.shape.active_rank(rank)].push_back(token);
     }
     return groups;
@@ -129,17 +128,18 @@ struct Backward::State {
   void add_by_rank(const Work& work, const Weights& weights, const std::map<int64_t, std::vector<int64_t>>& groups,
                    const Batch& all, const std::optional<MatrixView>& x_grad, const Sums& sums) const {
     if (x_grad) work.clear(*x_grad);
+    const size_t most_rows = gathered_rows(transposed.device());
     for (const auto& [rank, tokens] : groups) {
-      for (size_t begin = 0; begin < tokens.size(); begin += kGatheredRows) {
-        const auto rows = std::span(tokens).subspan(begin, std::min(kGatheredRows, tokens.size() - begin));
+      if (std::ssize(tokens) == all.y_grad.rows.count())
+        return add(work, weights, {rank, all.x, all.y_grad}, x_grad, sums);
+      for (size_t begin = 0; begin < tokens.size(); begin += most_rows) {
+        const auto rows = std::span(tokens).subspan(begin, std::min(most_rows, tokens.size() - begin));
         Work batch_work = work;
         const Batch batch{rank, gathered(batch_work, all.x, rows), gathered(batch_work, all.y_grad, rows)};
         std::optional<MatrixView> part;
         if (x_grad) part = batch_work.matrix(std::ssize(rows), spec.shape.in_features(), spec.core_dtype);
         add(batch_work, weights, batch, part, sums);
-        if (!x_grad || !part || work.is_rehearsal()) continue;
-        for (int64_t i = 0; i < std::ssize(rows); ++i)
-          std::memcpy(row_of(*x_grad, rows[i]), row_of(*part, i), row_bytes(*part));
+        if (x_grad && part) work.copy_rows({*part, *x_grad, rows, false});
       }
     }
   }
@@ -149,12 +149,14 @@ Backward::Backward(LayerSpec spec, Device device) : state_(std::make_shared<Stat
 
 size_t Backward::workspace_bytes(const Weights& weights, const BackwardCall& call) const {
   state_->check(weights, call);
-  return state_->run(weights, call, true);
+  return state_->run(weights, call, nullptr);
 }
 
 void Backward::run(const Weights& weights, const BackwardCall& call) const {
   check_workspace(call.workspace, call.workspace_bytes, workspace_bytes(weights, call));
-  state_->run(weights, call, false);
+  train::ProductQueue queue(state_->backend, call.stream, call.threads);
+  state_->run(weights, call, &queue);
+  queue.flush();
 }
 
 }  // namespace ttfuse

@@ -1,5 +1,6 @@
 #include "train/core_gradients.hpp"
 
+#include <bit>
 #include <cmath>
 
 #include "train/merged_half.hpp"
@@ -12,6 +13,36 @@ constexpr int64_t kChunkValues = int64_t{1} << 20;
 constexpr int64_t kDenseBlockValues = int64_t{1} << 21;
 constexpr int64_t kLeastChunkTokens = 64;
 static_assert(kLeastChunkTokens * kMaxFeatures <= kMaxCoreElements, "a chunk must make a valid core");
+
+/// Tensor cores round their sums toward zero, which would show in longer ones.
+constexpr int64_t kMostDirectTokens = 8192;
+
+bool is_aligned(const MatrixView& matrix) {
+  return (reinterpret_cast<uintptr_t>(matrix.data) | matrix.row_pitch_bytes()) % 16 == 0;
+}
+
+/// One half's gradient, with either of y_grad and x as the kernel's P.
+struct DirectPlan {
+  HalfGradientPlan plan;
+  bool starts_with_x;
+};
+
+/// `f` has the left half first.
+std::optional<DirectPlan> plan_direct(const CostModel& model, DType dtype, const Factoring& f, Side side,
+                                      int64_t tokens) {
+  const bool is_right = side == Side::right;
+  const auto [own_out, own_in, other_out, other_in] =
+      is_right ? std::array{f.n, f.j, f.m, f.k} : std::array{f.m, f.k, f.n, f.j};
+  const auto from_y =
+      model.plan_half_gradient({dtype, tokens, f.terms, own_out, other_out, other_in, own_in, is_right});
+  const auto from_x =
+      model.plan_half_gradient({dtype, tokens, f.terms, own_in, other_in, other_out, own_out, is_right});
+  if (!from_y || !from_x) return {};
+  return from_x->predicted_us < from_y->predicted_us ? DirectPlan{*from_x, true} : DirectPlan{*from_y, false};
+}
+
+/// The rows of the left half whose part of W's gradient is formed at once.
+int64_t dense_block(const Factoring& f) { return ceil_div(f.m, ceil_div(f.m * f.n * f.k * f.j, kDenseBlockValues)); }
 
 bool is_lowrank(const Factoring& f) { return f.m * f.j == 1 || f.k * f.n == 1; }
 
@@ -38,7 +69,7 @@ CoreGradients::CoreGradients(const Shape& shape, DType dtype, Device device, con
 
 void CoreGradients::add(Work work, std::span<const CoreView> cores, const Batch& batch,
                         std::span<const CoreView> core_grads) const {
-  const Route route = choose_route(cores, batch);
+  const Route route = route_for(cores, batch);
   const auto half = [&](std::span<const CoreView> of, Side side) { return half_of(of, batch.rank, route.cut, side); };
   const std::array halves{half(cores, Side::left), half(core_grads, Side::left), half(cores, Side::right),
                           half(core_grads, Side::right)};
@@ -49,6 +80,8 @@ void CoreGradients::add(Work work, std::span<const CoreView> cores, const Batch&
   const Halves values{left.terms(), right.terms()};
   if (const std::optional<Duals>& duals = duals_[route.cut]; duals && route.method == Method::duals) {
     through_duals(work, *duals, batch, values, grads);
+  } else if (route.method == Method::direct) {
+    through_direct(work, f, batch, values, grads);
   } else if (route.method == Method::lowrank) {
     through_lowrank(work, f.m * f.j == 1, batch, values, grads);
   } else {
@@ -58,8 +91,17 @@ void CoreGradients::add(Work work, std::span<const CoreView> cores, const Batch&
   right.pass_back(work);
 }
 
-CoreGradients::Route CoreGradients::choose_route(std::span<const CoreView> cores, const Batch& batch) const {
-  const int64_t tokens = batch.x.rows.count();
+CoreGradients::Route CoreGradients::route_for(std::span<const CoreView> cores, const Batch& batch) const {
+  // Counts within a quarter of each other share a route, which bounds the map.
+  const int64_t exact = batch.x.rows.count();
+  const int64_t tokens = round_up(exact, ceil_div(static_cast<int64_t>(std::bit_floor<uint64_t>(exact)), 4));
+  const std::lock_guard lock(routes_mutex_);
+  const std::pair key(batch.rank, tokens);
+  if (!routes_.contains(key)) routes_[key] = choose_route(cores, batch.rank, tokens);
+  return routes_[key];
+}
+
+CoreGradients::Route CoreGradients::choose_route(std::span<const CoreView> cores, int64_t rank, int64_t tokens) const {
   const int64_t chunk = chunk_tokens(tokens);
   Route best{};
   double best_us = INFINITY;
@@ -68,18 +110,24 @@ CoreGradients::Route CoreGradients::choose_route(std::span<const CoreView> cores
   };
   const double dense_us = model_.multiply_us(dtype_, shape_.out_features(), shape_.in_features(), tokens);
   for (int cut = 0; cut < std::ssize(duals_); ++cut) {
-    const Factoring f = factor(shape_, batch.rank, cut, Side::left);
-    const double merge_us = MergedHalf::predicted_us(model_, half_of(cores, batch.rank, cut, Side::left)) +
-                            MergedHalf::predicted_us(model_, half_of(cores, batch.rank, cut, Side::right));
-    consider({cut, Method::dense},
-             merge_us + dense_us + 2 * model_.multiply_us(DType::f32, f.terms, f.m * f.k, f.n * f.j));
+    const Factoring f = factor(shape_, rank, cut, Side::left);
+    const double merge_us = MergedHalf::predicted_us(model_, half_of(cores, rank, cut, Side::left)) +
+                            MergedHalf::predicted_us(model_, half_of(cores, rank, cut, Side::right));
+    const double blocks = static_cast<double>(ceil_div(f.m, dense_block(f)));
+    const double projection_us = model_.strided_multiply_us(f.terms, dense_block(f) * f.k, f.n * f.j);
+    consider({cut, Method::dense}, merge_us + dense_us + 2 * blocks * projection_us);
     if (is_lowrank(f)) {
       const int64_t features = shape_.in_features() + shape_.out_features();
-      consider({cut, Method::lowrank}, merge_us + 2 * model_.multiply_us(half_dtype_, f.terms, features, tokens));
+      const double product_us = half_dtype_ == dtype_ ? model_.multiply_us(dtype_, f.terms, features, tokens)
+                                                      : model_.strided_multiply_us(f.terms, features, tokens);
+      consider({cut, Method::lowrank}, merge_us + 2 * product_us);
     } else if (const std::optional<Duals>& duals = duals_[cut]) {
       const double chunk_us =
           duals->left.plan(f.terms, chunk).predicted_us + duals->right.plan(f.terms, chunk).predicted_us;
       consider({cut, Method::duals}, merge_us + chunk_us * static_cast<double>(ceil_div(tokens, chunk)));
+      const auto left = plan_direct(model_, dtype_, f, Side::left, tokens);
+      const auto right = plan_direct(model_, dtype_, f, Side::right, tokens);
+      if (left && right) consider({cut, Method::direct}, merge_us + left->plan.predicted_us + right->plan.predicted_us);
     }
   }
   return best;
@@ -114,6 +162,44 @@ void CoreGradients::through_duals(Work work, const Duals& duals, const Batch& ba
   }
 }
 
+void CoreGradients::through_direct(Work work, const Factoring& f, const Batch& batch, Halves values,
+                                   const Halves& grads) const {
+  values = {work.packed(values.left, DType::f32), work.packed(values.right, DType::f32)};
+  const auto add = [&](Work scoped, Side side, const MatrixView& x, const MatrixView& y_grad) {
+    const auto [plan, starts_with_x] = plan_direct(model_, dtype_, f, side, x.rows.count()).value();
+    const auto [dtype, tokens, terms, m, k, j, n, is_transposed] = plan.of;
+    const MatrixView& p = starts_with_x ? x : y_grad;
+    const MatrixView& q = starts_with_x ? y_grad : x;
+    const MatrixView& other = side == Side::left ? values.right : values.left;
+    const MatrixView parts = scoped.matrix(plan.parts(), plan.part_values());
+    scoped.half_gradient(plan, {.p = p.data,
+                                .q = q.data,
+                                .p_stride = p.rows.fastest().stride,
+                                .q_stride = q.rows.fastest().stride,
+                                .h = static_cast<const float*>(other.data),
+                                .h_k_stride = starts_with_x ? 1 : j,
+                                .h_j_stride = starts_with_x ? k : 1,
+                                .parts = static_cast<float*>(parts.row(0))});
+    const MatrixView& sum = side == Side::left ? grads.left : grads.right;
+    const int64_t step = sum.columns.fastest().stride;
+    const Index as_parts =
+        Index::over({sum.rows.fastest(), {m, starts_with_x ? step : n * step}, {n, starts_with_x ? m * step : step}});
+    scoped.multiply({MatrixView::ones(1, plan.parts()), parts, {sum.data, sum.dtype, {}, as_parts}, true});
+  };
+  const int64_t tokens = batch.x.rows.count();
+  const int64_t chunk = ceil_div(tokens, ceil_div(tokens, kMostDirectTokens));
+  for (int64_t begin = 0; begin < tokens; begin += chunk) {
+    Work chunk_work = work;
+    const auto aligned = [&](const MatrixView& all) {
+      const MatrixView rows = all.some_rows(begin, std::min(chunk, tokens - begin));
+      return is_aligned(rows) ? rows : chunk_work.copied(rows, dtype_);
+    };
+    const MatrixView x = aligned(batch.x);
+    const MatrixView y_grad = aligned(batch.y_grad);
+    for (const Side side : {Side::left, Side::right}) add(chunk_work, side, x, y_grad);
+  }
+}
+
 void CoreGradients::through_lowrank(Work work, bool left_is_input, const Batch& batch, const Halves& values,
                                     const Halves& grads) const {
   // What each half meets: x or y_grad.
@@ -133,7 +219,7 @@ void CoreGradients::through_lowrank(Work work, bool left_is_input, const Batch& 
 void CoreGradients::through_dense(Work work, const Factoring& factors, const Batch& batch, const Halves& values,
                                   const Halves& grads) {
   const auto [cut, first, terms, m, k, j, n] = factors;
-  const int64_t block = ceil_div(m, ceil_div(m * n * k * j, kDenseBlockValues));
+  const int64_t block = dense_block(factors);
   const MatrixView left = work.packed(values.left, DType::f32);
   const MatrixView held = work.matrix(block * n, k * j);
   for (int64_t begin = 0; begin < m; begin += block) {

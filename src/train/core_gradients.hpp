@@ -1,9 +1,11 @@
 // With the train cut into W = sum_r A_r (x) B_r, and each token's x and y_grad as matrices X and G,
 //   A_r's gradient = sum over tokens of G B_r X^T,    B_r's gradient = sum over tokens of G^T A_r X.
 // Each is the forward pass of the dual layer: two cores, G and X, whose bond is the tokens and whose inputs are the
-// terms of the other half. So the forward kernels compute them, and the intermediate is never stored.
+// terms of the other half. So the forward kernels can compute them, and the intermediate is never stored.
 #pragma once
 
+#include <map>
+#include <mutex>
 #include <optional>
 
 #include "train/work.hpp"
@@ -30,6 +32,7 @@ class CoreGradients {
   };
   enum class Method {
     duals,
+    direct,   ///< The dual layers, in a kernel that reads x and y_grad in place.
     lowrank,  ///< One half holds all the input, so the intermediate is a few values a token.
     dense,    ///< Forms W's gradient, a block at a time.
   };
@@ -41,9 +44,12 @@ class CoreGradients {
     MatrixView left, right;
   };
 
-  [[nodiscard]] Route choose_route(std::span<const CoreView> cores, const Batch& batch) const;
+  [[nodiscard]] Route route_for(std::span<const CoreView> cores, const Batch& batch) const;
+  [[nodiscard]] Route choose_route(std::span<const CoreView> cores, int64_t rank, int64_t tokens) const;
   [[nodiscard]] int64_t chunk_tokens(int64_t tokens) const;
   void through_duals(Work work, const Duals& duals, const Batch& batch, Halves values, const Halves& grads) const;
+  void through_direct(Work work, const Factoring& factors, const Batch& batch, Halves values,
+                      const Halves& grads) const;
   void through_lowrank(Work work, bool left_is_input, const Batch& batch, const Halves& values,
                        const Halves& grads) const;
   static void through_dense(Work work, const Factoring& factors, const Batch& batch, const Halves& values,
@@ -54,6 +60,8 @@ class CoreGradients {
   const CostModel& model_;
   int64_t most_chunk_tokens_;
   std::vector<std::optional<Duals>> duals_;  ///< By cut.
+  mutable std::mutex routes_mutex_;
+  mutable std::map<std::pair<int64_t, int64_t>, Route> routes_;  ///< By rank and tokens.
 };
 
 }  // namespace ttfuse::train

@@ -73,8 +73,7 @@ double MergedHalf::predicted_us(const CostModel& model, const Half& half) {
   int64_t entries = 1;
   for (const Half::Step& step : std::span(half.steps).first(half.count)) {
     const int64_t modes = step.out_mode * step.in_mode;
-    if (&step != half.steps.data())
-      us += 3 * model.multiply_us(DType::f32, step.rank_to * modes, entries, step.rank_from);
+    if (&step != half.steps.data()) us += 3 * model.strided_multiply_us(step.rank_to * modes, entries, step.rank_from);
     entries *= modes;
   }
   return us;

@@ -2,8 +2,8 @@
 
 #include <utility>
 
-#include "plan/backend.hpp"
 #include "runtime/buffer_checks.hpp"
+#include "train/product_queue.hpp"
 #include "tt/integer.hpp"
 #include "ttfuse/backward.hpp"
 
@@ -13,16 +13,15 @@ namespace ttfuse::train {
 /// workspace and uses it. What a copy takes is free again when that copy ends.
 class Work {
  public:
-  Work(const Backend& backend, const BackwardCall& call, bool is_rehearsal, size_t& peak_bytes)
-      : backend_(backend), call_(call), is_rehearsal_(is_rehearsal), peak_bytes_(peak_bytes) {}
-
-  [[nodiscard]] bool is_rehearsal() const { return is_rehearsal_; }
+  /// With no queue, this is a rehearsal.
+  Work(const Backend& backend, const BackwardCall& call, ProductQueue* queue, size_t& peak_bytes)
+      : backend_(backend), call_(call), queue_(queue), peak_bytes_(peak_bytes) {}
 
   /// Null in a rehearsal.
   void* take(size_t bytes) {
     const size_t offset = std::exchange(used_bytes_, used_bytes_ + round_up(bytes, Engine::kResidentAlignment));
     peak_bytes_ = std::max(peak_bytes_, used_bytes_);
-    if (is_rehearsal_) return nullptr;
+    if (queue_ == nullptr) return nullptr;
     // Another thread's tuning may have changed a plan since the rehearsal.
     check_workspace(call_.workspace, call_.workspace_bytes, used_bytes_);
     return static_cast<std::byte*>(call_.workspace) + offset;
@@ -33,7 +32,15 @@ class Work {
   }
 
   void multiply(const Product& product) const {
-    if (!is_rehearsal_ && product.c.rows.count() > 0) backend_.multiply(product, call_.stream, call_.threads);
+    if (queue_ != nullptr && product.c.rows.count() > 0) queue_->add(product);
+  }
+
+  void copy_rows(const RowCopy& copy) const {
+    if (catch_up()) backend_.copy_rows(copy, call_.stream);
+  }
+
+  void half_gradient(const HalfGradientPlan& plan, const HalfGradientCall& call) const {
+    if (catch_up()) backend_.half_gradient(plan, call, call_.stream);
   }
 
   void copy(const MatrixView& from, const MatrixView& to, bool accumulate = false) const {
@@ -50,14 +57,17 @@ class Work {
     return taken;
   }
 
+  MatrixView copied(const MatrixView& matrix, DType dtype) {
+    const MatrixView to = this->matrix(matrix.rows.count(), matrix.columns.count(), dtype);
+    copy(matrix, to);
+    return to;
+  }
+
   /// `matrix` itself if it has that type and packed rows, or else such a copy.
   MatrixView packed(const MatrixView& matrix, DType dtype) {
     const bool is_packed =
         matrix == MatrixView::row_major(matrix.data, dtype, matrix.rows.count(), matrix.columns.count());
-    if (is_packed) return matrix;
-    const MatrixView to = this->matrix(matrix.rows.count(), matrix.columns.count(), dtype);
-    copy(matrix, to);
-    return to;
+    return is_packed ? matrix : copied(matrix, dtype);
   }
 
   /// The forward pass of a layer, between packed matrices.
@@ -65,7 +75,7 @@ class Work {
              const MatrixView& y) const {
     const Plan plan = engine.plan(x.rows.count(), rank);
     void* workspace = Work(*this).take(plan.workspace_bytes);
-    if (is_rehearsal_) return;
+    if (!catch_up()) return;
     engine.run(plan, weights,
                {.x = x.data,
                 .y = const_cast<void*>(y.data),
@@ -78,9 +88,15 @@ class Work {
   }
 
  private:
+  /// Runs the products held back. False in a rehearsal.
+  [[nodiscard]] bool catch_up() const {
+    if (queue_ != nullptr) queue_->flush();
+    return queue_ != nullptr;
+  }
+
   const Backend& backend_;
   const BackwardCall& call_;
-  bool is_rehearsal_;
+  ProductQueue* queue_;
   size_t used_bytes_ = 0;
   size_t& peak_bytes_;
 };

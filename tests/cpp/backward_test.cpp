@@ -77,10 +77,22 @@ TEST_P(Gradients, CoresMatchTheDenseProduct) {
   }
 }
 
+// Wide enough that a GPU reads x and y_grad in place.
+TEST_P(Gradients, SixteenBitsAgreeWithFloat) {
+  for (const DType dtype : {DType::f16, DType::bf16}) {
+    std::mt19937 random(6);
+    Step step(random, shape_of({70, 72}, {50, 136}, {3}), dtype, 150);
+    const std::vector<Values> found = step.gradients(GetParam(), kFullRank);
+    step.layer.dtype = DType::f32;
+    const std::vector<Values> expected = step.gradients(Device::cpu(), kFullRank);
+    for (size_t i = 0; i < found.size(); ++i) EXPECT_LT(relative_error(found[i], expected[i]), tolerance(dtype)) << i;
+  }
+}
+
 TEST_P(Gradients, BitsDoNotDependOnTheRunOrTheThreads) {
   std::mt19937 random(4);
-  for (const int64_t bond : {3, 40}) {
-    const Step step(random, shape_of({4, 6, 32}, {5, 7, 24}, {4, bond}), DType::f32, 700);
+  for (const auto& [bond, dtype] : {std::pair{3, DType::f32}, {40, DType::f32}, {3, DType::bf16}}) {
+    const Step step(random, shape_of({4, 6, 32}, {5, 7, 24}, {4, bond}), dtype, 700);
     const std::vector<Values> alone = step.gradients(GetParam(), kFullRank, 1);
     for (const int threads : {2, 5}) EXPECT_TRUE(step.gradients(GetParam(), kFullRank, threads) == alone) << threads;
   }

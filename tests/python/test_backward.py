@@ -6,6 +6,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from torch.nn import functional
 
 from random_layers import DTYPES, shapes
 from reference import IN_FEATURES, OUT_FEATURES, assert_close, exact, linear, random_weights
@@ -50,6 +51,9 @@ def test_random_layers(device, dtype, shape, leading, rank):
     ("shape", "tokens"),
     [
         pytest.param(((24, 32), (32, 40), (2,)), 1100, id="several chunks"),
+        pytest.param(((40, 64), (24, 128), (5,)), 700, id="a deep half, and terms left over"),
+        pytest.param(((21, 152), (70, 24), (3,)), 900, id="odd rows, and several chunks of a half"),
+        pytest.param(((4, 6, 4, 8), (2, 3, 4, 8), (4, 4, 4)), 9000, id="narrow halves, in two rounds"),
         pytest.param(((36, 40), (35, 43), (40,)), 200, id="several blocks of W"),
         pytest.param(((771, 1), (1, 515), (30,)), 70, id="low rank"),
         pytest.param(((1, 20, 9), (130, 1, 1), (7, 5)), 70, id="output then input"),
@@ -59,6 +63,12 @@ def test_random_layers(device, dtype, shape, leading, rank):
 )
 def test_larger_layers(device, dtype, shape, tokens):
     assert_backward(*random_case(shape, (tokens,), dtype, device))
+
+
+@pytest.mark.parametrize("offset", [1, 8])
+def test_rows_of_x_may_lie_anywhere(device, offset):
+    y_grad, x, cores = random_case(((32, 64), (48, 32), (2,)), (600,), torch.bfloat16, device)
+    assert_backward(y_grad, functional.pad(x, (offset, offset))[:, offset:-offset], cores)
 
 
 def test_views_give_the_gradients_of_packed_tensors(device):
@@ -76,9 +86,9 @@ def test_float16_holds_where_a_merged_half_would_not(device):
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
-def test_each_token_trains_its_own_rank(dtype):
-    y_grad, x, cores = random_case(((4, 3, 8), (5, 4, 6), (6, 8)), (1500,), dtype, "cpu")
-    ranks = torch.tensor([0, 2, 5, 99], dtype=torch.int32)[torch.randint(4, (1500,))]
+def test_each_token_trains_its_own_rank(device, dtype):
+    y_grad, x, cores = random_case(((4, 3, 8), (5, 4, 6), (6, 8)), (4500,), dtype, device)
+    ranks = torch.tensor([0, 2, 5, 99], dtype=torch.int32)[torch.randint(4, (4500,))].to(device)
     y_grad[(ranks == 0) | (ranks == 5)] = torch.nan  # What the loss of a refused row sends back.
     found = backward(y_grad, x, cores, [2, 8], None, ranks, True, True)
     parts = [exact_gradients(y_grad.where((ranks == rank)[:, None], 0), x, cores, rank) for rank in (2, 99)]
