@@ -1,15 +1,18 @@
 """The TensorRT plugins in the test host. A build without TensorRT's headers has neither."""
 
+import shutil
+
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
 from torch.nn import functional
 
 from plugin_host import BUILD, HOST, HWC, HWC8, LINEAR, TT_PLUGIN, Engine, ask, field_of
-from reference import IN_FEATURES, assert_linear, random_weights
+from reference import IN_FEATURES, assert_close, assert_linear, exact, random_weights
 
 pytestmark = pytest.mark.skipif(not HOST.exists(), reason="TENSORRT_ROOT was not set for the build")
 DTYPES = {torch.float32: "F32", torch.float16: "F16", torch.bfloat16: "BF16"}
+FIXTURES = BUILD.parent / "tests/fixtures/ttfuse"
 SHAPE = {"in_modes": [4, 3, 8], "out_modes": [5, 4, 6], "max_tt_rank": 8, "bonds": [6, 8]}
 
 
@@ -60,6 +63,13 @@ def test_the_tt_plugin_follows_a_rank_input(tmp_path, device, per_token):
         for rank in ranks.unique().tolist():
             rows = (ranks == rank).expand(len(x))
             assert_linear(y[rows], x[rows], cores, bias, rank)
+
+
+def test_the_fields_of_a_stored_engine_still_open(tmp_path, device):
+    engine, io = Engine(tmp_path, TT_PLUGIN, device), load_file(FIXTURES / "plugin-2.1.0.io.safetensors")
+    engine.build(tt_fields(*random_weights(), max_workspace_bytes=4096), [[io["x"]]])
+    shutil.copy(FIXTURES / "plugin-2.1.0.safetensors", tmp_path / "saved")
+    assert_close(run_checked(engine)[0][0][0], exact(io["y"]))
 
 
 def test_the_timing_id_ignores_only_the_weights(tmp_path):
