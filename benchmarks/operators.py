@@ -44,6 +44,12 @@ def padding_forms(pads: tuple[int, ...]) -> tuple[Form, Form]:
     return lambda x: ops.circular_pad(x, pads), lambda x: functional.pad(x, pads, "circular")
 
 
+def copying_form(traffic_bytes: int, device: str) -> Form:
+    """The memory's floor: a plain copy that reads and writes that much in all."""
+    source, target = torch.randint(256, (2, traffic_bytes // 1024 * 512), dtype=torch.uint8, device=device)
+    return lambda _: target.copy_(source)
+
+
 def burst_us(form: Form, x: Tensor, calls: int) -> float:
     """Not in a CUDA graph, because nonzero waits for the device. One CPU thread's own time leaves other load out."""
     clock = time.perf_counter if x.is_cuda or torch.get_num_threads() > 1 else time.thread_time
@@ -63,14 +69,15 @@ def race(forms: list[Form], x: Tensor) -> list[float]:
 
 
 def time_examples(device: str, log_elements: int) -> None:
-    columns = ["cases of", "dtype", "ttfuse", "PyTorch", "PyTorch/ttfuse"]
+    columns = ["cases of", "dtype", "ttfuse", "PyTorch", "PyTorch/ttfuse", "copy"]
     print_line(columns)
     for name, values, ours, theirs in example_cases(log_elements):
         for dtype in (torch.float32, torch.float16):
             x = values.to(device, dtype)
             torch.testing.assert_close(ours(x.clone()), theirs(x.clone()), rtol=0, atol=0, check_dtype=False)
-            times = race([ours, theirs], x)
-            print_line(columns, dict(zip(columns, [name, str(dtype)[6:], *times, times[1] / times[0]], strict=True)))
+            our_us, their_us, copy_us = race([ours, theirs, copying_form(x.nbytes + ours(x).nbytes, device)], x)
+            cells = [name, str(dtype)[6:], our_us, their_us, their_us / our_us, copy_us]
+            print_line(columns, dict(zip(columns, cells, strict=True)))
 
 
 def time_plugin(device: str, dtype: torch.dtype, tokens: list[int]) -> None:
@@ -101,7 +108,7 @@ def time_eager_call(device: str, dtype: torch.dtype) -> None:
     layer = ttfuse.TTLinear(16, 16, 2, (4, 4), (4, 4), device=device, dtype=dtype)
     runner = ttfuse.TacticRunner(layer)
     kit, frozen = race([lambda x: runner.forward([x]), layer.freeze()], torch.randn(1, 16, device=device, dtype=dtype))
-    print(f"an eager call: {kit:.2f} through the kit's TT operator, {frozen:.2f} through a frozen layer")
+    print(f"an eager call: {kit:.2f} with every attribute as an argument, {frozen:.2f} through a frozen layer")
 
 
 def main() -> None:

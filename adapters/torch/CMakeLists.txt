@@ -8,12 +8,15 @@ file(GLOB torch_sources CONFIGURE_DEPENDS *.cpp)
 add_library(ttfuse_torch MODULE ${torch_sources})
 target_compile_definitions(ttfuse_torch PRIVATE TORCH_TARGET_VERSION=0x020a000000000000)
 target_include_directories(ttfuse_torch PRIVATE "${PROJECT_SOURCE_DIR}/src")
+# An eager call makes dozens of short calls into PyTorch and ttfuse.
+target_compile_options(ttfuse_torch PRIVATE -fno-plt)
 # Searched last, because it has a copy of fmt.
 target_compile_options(ttfuse_torch PRIVATE "-idirafter${torch_dir}/include")
 target_link_libraries(ttfuse_torch PRIVATE ttfuse fmt::fmt-header-only "${torch_dir}/lib/libtorch_cpu.so"
                                            nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 # PyTorch is loaded before this library, so only ttfuse needs a search path.
-set_target_properties(ttfuse_torch PROPERTIES CXX_VISIBILITY_PRESET hidden BUILD_WITH_INSTALL_RPATH ON)
+set_target_properties(ttfuse_torch PROPERTIES CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON
+                                              BUILD_WITH_INSTALL_RPATH ON)
 
 if(SKBUILD)
   set_target_properties(ttfuse_torch PROPERTIES INSTALL_RPATH "$ORIGIN/lib")

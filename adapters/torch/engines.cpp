@@ -42,7 +42,9 @@ Runner decode(std::span<const int64_t> spec, Device device, Packs packs) {
   }
   LayerSpec layer{
       Shape(std::move(cores)), static_cast<DType>(spec[0]), (spec[1] & kHasBias) != 0, {rest.begin(), rest.end()}};
-  return {Engine(std::move(layer), options), packs, max_workspace_bytes};
+  Runner runner{{std::move(layer), kRanksName}, packs, max_workspace_bytes};
+  runner.layer.bind(options);
+  return runner;
 }
 
 int64_t encode_limit(std::string_view name, std::optional<int64_t> bytes) {
@@ -57,6 +59,17 @@ struct SpecOrder {
     return std::ranges::lexicographical_compare(a, b);
   }
 };
+
+/// What `make` gave when it was first asked for these. Each caller has a cache of its own.
+template <class Make>
+const auto& cached(std::span<const int64_t> spec, Device device, Packs packs, Make make) {
+  static std::mutex mutex;
+  static std::map<std::tuple<Device::Kind, int, Packs>, std::map<Spec, decltype(make()), SpecOrder>> cache;
+  const std::lock_guard lock(mutex);
+  auto& made = cache[{device.kind, device.index, packs}];
+  if (const auto found = made.find(spec); found != made.end()) return found->second;
+  return made.try_emplace(Spec(spec.begin(), spec.end()), make()).first->second;
+}
 
 }  // namespace
 
@@ -78,19 +91,11 @@ Spec encode(const LayerSpec& layer, const Settings& settings) {
 }
 
 const Runner& runner_for(std::span<const int64_t> spec, Device device, Packs packs) {
-  static std::mutex mutex;
-  static std::map<std::tuple<Device::Kind, int, Packs>, std::map<Spec, Runner, SpecOrder>> cache;
-  const std::lock_guard lock(mutex);
-  auto& runners = cache[{device.kind, device.index, packs}];
-  if (const auto found = runners.find(spec); found != runners.end()) return found->second;
-  return runners.try_emplace(Spec(spec.begin(), spec.end()), decode(spec, device, packs)).first->second;
+  return cached(spec, device, packs, [&] { return decode(spec, device, packs); });
 }
 
 const Backward& backward_for(const LayerSpec& layer, Device device) {
-  static std::mutex mutex;
-  static std::map<std::tuple<Device::Kind, int, Spec>, Backward> cache;
-  const std::lock_guard lock(mutex);
-  return cache.try_emplace({device.kind, device.index, encode(layer)}, layer, device).first->second;
+  return cached(encode(layer), device, Packs::none, [&] { return Backward(layer, device); });
 }
 
 }  // namespace ttfuse::pytorch

@@ -4,6 +4,7 @@
 #include <span>
 #include <vector>
 
+#include "ops/operators/tt_linear.hpp"
 #include "ttfuse/backward.hpp"
 
 namespace ttfuse::pytorch {
@@ -30,10 +31,15 @@ enum class Packs {
   temporary,  ///< Every allowed rank's, for one call with device-side ranks.
 };
 
+/// What a layer's caller calls a tensor of ranks.
+inline constexpr std::string_view kRanksName = "active_rank";
+
 struct Runner {
-  Engine engine;
+  ops::TTLayer layer;
   Packs packs;
   size_t max_workspace_bytes;
+
+  [[nodiscard]] const Engine& engine() const { return layer.engine(); }
 };
 
 /// It lives as long as the process. Safe from many threads.

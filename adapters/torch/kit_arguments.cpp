@@ -2,6 +2,7 @@
 
 #include <torch/csrc/stable/ops.h>
 
+#include "kit_tensors.hpp"
 #include "tt/check.hpp"
 
 namespace ttfuse::pytorch {
@@ -9,12 +10,8 @@ namespace {
 
 using torch::stable::detail::to;
 
-/// In the order of ops::Type.
-constexpr std::array kScalarTypes{ScalarType::Float, ScalarType::Half, ScalarType::BFloat16, ScalarType::Double,
-                                  ScalarType::Char,  ScalarType::Int,  ScalarType::Long};
-
-std::optional<Tensor> take_tensor(StableIValue value, bool optional) {
-  return optional ? to<std::optional<Tensor>>(value) : to<Tensor>(value);
+OptionalTensor take_tensor(StableIValue value, bool optional) {
+  return optional ? to<OptionalTensor>(value) : to<Tensor>(value);
 }
 
 ops::Value take_value(const ops::Value& initial, StableIValue value) {
@@ -37,13 +34,16 @@ ops::WeightArray copy_weights(std::string_view name, const Tensor& tensor) {
   return {type, host.numel(), std::make_shared<std::vector<std::byte>>(bytes, bytes + host.numel() * size_of(type))};
 }
 
+/// A key from before a revision ends without that revision's weights.
 void read_key(const Integers& key, Arguments& arguments) {
   const auto check = [&](bool holds) { require(holds, "state_key is {}, expected what prepare returned", key); };
+  auto& [declared, values] = arguments.attributes;
   size_t next = 1;
-  for (ops::Value& value : arguments.attributes.values) {
-    if (!std::holds_alternative<ops::WeightArray>(value)) continue;
-    check(next + 2 <= key.size() && key[next] >= 0 && key[next] < std::ssize(kScalarTypes) && key[next + 1] >= 0);
-    value = ops::WeightArray{static_cast<ops::Type>(key[next]), key[next + 1]};
+  for (size_t i = 0; i < values.size(); ++i) {
+    if (!declared[i].holds_weights() || (declared[i].revision > 0 && next == key.size())) continue;
+    check(next + 2 <= key.size() && key[next] >= 0 && key[next] < static_cast<int64_t>(ops::Type::character) &&
+          key[next + 1] >= 0);
+    values[i] = ops::WeightArray{static_cast<ops::Type>(key[next]), key[next + 1]};
     next += 2;
   }
   check(next == key.size());
@@ -52,28 +52,39 @@ void read_key(const Integers& key, Arguments& arguments) {
 
 }  // namespace
 
-Arguments take_arguments(const ops::Definition& definition, Entry entry, const StableIValue* stack) {
-  Arguments arguments{.attributes = {definition.attributes, {}}};
-  if (entry == Entry::outputs) {
-    arguments.described_inputs = take_string(*stack++);
-  } else {
-    for (const ops::Input& input : definition.inputs) arguments.inputs.push_back(take_tensor(*stack++, input.optional));
+Arguments take_arguments(const ops::Definition& definition, std::span<const Parameter> parameters,
+                         const StableIValue* stack) {
+  Arguments arguments{.inputs = std::vector<OptionalTensor>(definition.inputs.size()),
+                      .attributes = {definition.attributes, std::vector<ops::Value>(definition.attributes.size())}};
+  std::vector<ops::Value>& values = arguments.attributes.values;
+  for (size_t i = 0; i < values.size(); ++i) {
+    if (definition.attributes[i].holds_weights()) values[i] = definition.attributes[i].initial;
   }
   Integers key;
-  if (entry != Entry::prepare && has_weights(definition)) {
-    arguments.state = to<Tensor>(*stack++);
-    key = to<Integers>(*stack++);
+  std::vector<std::pair<size_t, OptionalTensor>> weights;
+  for (const auto [kind, index] : parameters) {
+    const StableIValue value = *stack++;
+    switch (kind) {
+      case Parameter::Kind::input:
+        arguments.inputs[index] = take_tensor(value, definition.inputs[index].optional);
+        break;
+      case Parameter::Kind::described_inputs:
+        arguments.described_inputs = take_string(value);
+        break;
+      case Parameter::Kind::state:
+        arguments.state = to<Tensor>(value);
+        key = to<Integers>(*stack++);
+        break;
+      case Parameter::Kind::weights:
+        weights.emplace_back(index, take_tensor(value, !definition.attributes[index].required));
+        break;
+      case Parameter::Kind::attribute:
+        values[index] = take_value(definition.attributes[index].initial, value);
+        break;
+      case Parameter::Kind::tactic:
+        arguments.tactic = to<int64_t>(value);
+    }
   }
-  std::vector<std::pair<size_t, std::optional<Tensor>>> weights;
-  for (size_t i = 0; i < definition.attributes.size() && entry == Entry::prepare; ++i) {
-    const ops::Attribute& attribute = definition.attributes[i];
-    if (attribute.holds_weights()) weights.emplace_back(i, take_tensor(*stack++, !attribute.required));
-  }
-  std::vector<ops::Value>& values = arguments.attributes.values;
-  values.reserve(definition.attributes.size());
-  for (const ops::Attribute& attribute : definition.attributes)
-    values.push_back(take_value(attribute.initial, attribute.holds_weights() ? StableIValue{} : *stack++));
-  if (entry == Entry::run) arguments.tactic = to<int64_t>(*stack);
 
   // Only now may anything throw: a value that was still on the stack would leak.
   if (arguments.state) read_key(key, arguments);
@@ -85,10 +96,14 @@ Arguments take_arguments(const ops::Definition& definition, Entry entry, const S
 
 Integers state_key(uint64_t state_id, const ops::Attributes& attributes) {
   Integers key{static_cast<int64_t>(state_id)};
-  for (const ops::Value& value : attributes.values) {
-    if (const auto* weights = std::get_if<ops::WeightArray>(&value))
-      key.insert(key.end(), {static_cast<int64_t>(weights->type), weights->count});
+  size_t needed = key.size();
+  for (size_t i = 0; i < attributes.values.size(); ++i) {
+    const auto* weights = std::get_if<ops::WeightArray>(&attributes.values[i]);
+    if (weights == nullptr) continue;
+    key.insert(key.end(), {static_cast<int64_t>(weights->type), weights->count});
+    if (weights->count > 0 || attributes.declared[i].revision == 0) needed = key.size();
   }
+  key.resize(needed);
   return key;
 }
 
@@ -101,15 +116,5 @@ std::string take_string(StableIValue value) {
   TORCH_ERROR_CODE_CHECK(torch_string_length(handle.get(), &length));
   return {text, length};
 }
-
-ops::Type type_of(std::string_view name, const Tensor& tensor) {
-  const ScalarType type = tensor.scalar_type();
-  const auto* found = std::ranges::find(kScalarTypes, type);
-  require(found != kScalarTypes.end(), "{} has dtype {}, which no operator of the kit takes", name,
-          torch::headeronly::toString(type));
-  return static_cast<ops::Type>(found - kScalarTypes.begin());
-}
-
-ScalarType scalar_type_of(ops::Type type) { return kScalarTypes.at(static_cast<size_t>(type)); }
 
 }  // namespace ttfuse::pytorch

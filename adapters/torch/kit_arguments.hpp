@@ -14,30 +14,37 @@ enum class Entry {
   outputs,  ///< NAME_outputs(the inputs as JSON, and `state` and `state_key`) is the shape function, for tracing.
 };
 
+/// One argument of an entry, or for the state two.
+struct Parameter {
+  enum class Kind { input, described_inputs, state, weights, attribute, tactic };
+  Kind kind;
+  size_t index = 0;  ///< Among the definition's inputs or attributes.
+};
+
+/// In the schema's order.
+std::vector<Parameter> parameters_of(const ops::Definition& definition, Entry entry);
+
 bool has_weights(const ops::Definition& definition);
 std::string name_of(const ops::Definition& definition, Entry entry);
 std::string schema_of(const ops::Definition& definition, Entry entry);
 
 struct Arguments {
-  std::vector<std::optional<Tensor>> inputs = {};
+  std::vector<OptionalTensor> inputs = {};
   std::string described_inputs = {};
-  std::optional<Tensor> state = {};
+  OptionalTensor state = {};
   uint64_t state_id = 0;
   ops::Attributes attributes = {};
   int64_t tactic = ops::kDefaultTactic;
 };
 
 /// Takes over what `stack` holds.
-Arguments take_arguments(const ops::Definition& definition, Entry entry, const StableIValue* stack);
+Arguments take_arguments(const ops::Definition& definition, std::span<const Parameter> parameters,
+                         const StableIValue* stack);
 
 /// Stands for the weights in later calls: the state's id, and then each array's type and length.
 Integers state_key(uint64_t state_id, const ops::Attributes& attributes);
 
 /// PyTorch's own conversion leaks the string.
 std::string take_string(StableIValue value);
-
-/// Throws for a type that the kit does not have.
-ops::Type type_of(std::string_view name, const Tensor& tensor);
-ScalarType scalar_type_of(ops::Type type);
 
 }  // namespace ttfuse::pytorch

@@ -10,8 +10,4 @@ void prepare_state(const ops::Definition& definition, const Arguments& arguments
 void list_tactics(const ops::Definition& definition, const Arguments& arguments, StableIValue* stack);
 void trace_outputs(const ops::Definition& definition, const Arguments& arguments, StableIValue* stack);
 
-/// The layouts to present `inputs` in: as they lie, if the operator takes that, and otherwise its first for their
-/// types.
-void choose_layouts(const ops::Definition& definition, ops::Descriptions& inputs);
-
 }  // namespace ttfuse::pytorch

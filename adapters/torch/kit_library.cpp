@@ -16,13 +16,19 @@ constexpr size_t kMaxOperators = 128;
 constexpr std::array kEntries{Entry::run, Entry::prepare, Entry::tactics, Entry::outputs};
 constexpr std::array kKernels{run_operator, prepare_state, list_tactics, trace_outputs};
 
-std::array<const ops::Definition*, kMaxOperators> slots;
+struct Slot {
+  const ops::Definition* definition = nullptr;
+  std::array<std::vector<Parameter>, kEntries.size()> parameters;
+};
+
+std::array<Slot, kMaxOperators> slots;
 
 [[gnu::noinline]] void call(size_t number, StableIValue* stack) {
-  const ops::Definition& definition = *slots[number / kEntries.size()];
+  const Slot& slot = slots[number / kEntries.size()];
+  const ops::Definition& definition = *slot.definition;
   const size_t entry = number % kEntries.size();
   try {
-    kKernels[entry](definition, take_arguments(definition, kEntries[entry], stack), stack);
+    kKernels[entry](definition, take_arguments(definition, slot.parameters[entry], stack), stack);
   } catch (const Error& error) {
     fail(error.kind(), "{}: {}", definition.full_name(), error.what());
   }
@@ -53,9 +59,10 @@ TorchLibraryHandle open_library(std::list<Library>& libraries, const std::string
 
 void register_definition(const ops::Definition& definition, size_t slot, std::list<Library>& libraries) {
   require(slot < kMaxOperators, "{} is one more than the limit of {} operators", definition.full_name(), kMaxOperators);
-  slots[slot] = &definition;
+  slots[slot].definition = &definition;
   for (const Entry entry : kEntries) {
     if (entry == Entry::prepare && !has_weights(definition)) continue;
+    slots[slot].parameters[static_cast<size_t>(entry)] = parameters_of(definition, entry);
     const std::string schema = schema_of(definition, entry);
     require(aoti_torch_library_def(open_library(libraries, definition.space, nullptr), schema.c_str()) == 0,
             "PyTorch refused {}::{}: that name may be taken", definition.space, schema);

@@ -4,6 +4,8 @@
 namespace ttfuse::pytorch {
 namespace {
 
+using Kind = Parameter::Kind;
+
 struct DefaultText {
   std::string operator()(double value) const { return fmt::format("{:#}", value); }
   std::string operator()(int64_t value) const { return std::to_string(value); }
@@ -19,11 +21,31 @@ std::string attribute_text(const ops::Attribute& attribute) {
   return attribute.required ? text : text + "=" + std::visit(DefaultText{}, attribute.initial);
 }
 
+std::string tensor_text(const std::string& name, bool optional, int revision) {
+  return fmt::format("Tensor{} {}{}", optional ? "?" : "", name, revision > 0 ? "=None" : "");
+}
+
 std::string input_text(const ops::Definition& definition, size_t index, Entry entry) {
   const ops::Input& input = definition.inputs[index];
   if (entry == Entry::run && std::ranges::count(definition.outputs, index, &ops::Output::aliased_input) > 0)
     return fmt::format("Tensor(a{}!) {}", index, input.name);
-  return fmt::format("Tensor{} {}", input.optional ? "?" : "", input.name);
+  return tensor_text(input.name, input.optional, input.revision);
+}
+
+std::string parameter_text(const ops::Definition& definition, Parameter parameter, Entry entry) {
+  if (parameter.kind == Kind::input) return input_text(definition, parameter.index, entry);
+  if (parameter.kind == Kind::described_inputs) return "str " + definition.inputs[0].name;
+  if (parameter.kind == Kind::state) return "Tensor state, int[] state_key";
+  if (parameter.kind == Kind::tactic) return "*, int tactic=0";
+  const ops::Attribute& attribute = definition.attributes[parameter.index];
+  return attribute.holds_weights() ? tensor_text(attribute.name, !attribute.required, attribute.revision)
+                                   : attribute_text(attribute);
+}
+
+int revision_of(const ops::Definition& definition, Parameter parameter) {
+  if (parameter.kind == Kind::input) return definition.inputs[parameter.index].revision;
+  const bool is_attribute = parameter.kind == Kind::weights || parameter.kind == Kind::attribute;
+  return is_attribute ? definition.attributes[parameter.index].revision : 0;
 }
 
 std::string results_text(const ops::Definition& definition, Entry entry) {
@@ -45,19 +67,26 @@ std::string name_of(const ops::Definition& definition, Entry entry) {
   return definition.name + kSuffixes.at(static_cast<size_t>(entry));
 }
 
+std::vector<Parameter> parameters_of(const ops::Definition& definition, Entry entry) {
+  std::vector<Parameter> parameters;
+  for (size_t i = 0; i < definition.inputs.size(); ++i) parameters.push_back({Kind::input, i});
+  if (entry == Entry::outputs) parameters = {{Kind::described_inputs}};
+  if (entry != Entry::prepare && has_weights(definition)) parameters.push_back({Kind::state});
+  for (size_t i = 0; i < definition.attributes.size(); ++i) {
+    const bool holds_weights = definition.attributes[i].holds_weights();
+    if (!holds_weights || entry == Entry::prepare)
+      parameters.push_back({holds_weights ? Kind::weights : Kind::attribute, i});
+  }
+  std::ranges::stable_sort(parameters, {},
+                           [&](Parameter each) { return std::pair(revision_of(definition, each), each.kind); });
+  if (entry == Entry::run) parameters.push_back({Kind::tactic});
+  return parameters;
+}
+
 std::string schema_of(const ops::Definition& definition, Entry entry) {
   std::vector<std::string> arguments;
-  for (size_t i = 0; i < definition.inputs.size(); ++i) arguments.push_back(input_text(definition, i, entry));
-  if (entry == Entry::outputs) arguments = {"str " + definition.inputs[0].name};
-  if (entry != Entry::prepare && has_weights(definition)) arguments.emplace_back("Tensor state, int[] state_key");
-  for (const ops::Attribute& attribute : definition.attributes) {
-    if (entry == Entry::prepare && attribute.holds_weights())
-      arguments.push_back(fmt::format("Tensor{} {}", attribute.required ? "" : "?", attribute.name));
-  }
-  for (const ops::Attribute& attribute : definition.attributes) {
-    if (!attribute.holds_weights()) arguments.push_back(attribute_text(attribute));
-  }
-  if (entry == Entry::run) arguments.emplace_back("*, int tactic=0");
+  for (const Parameter parameter : parameters_of(definition, entry))
+    arguments.push_back(parameter_text(definition, parameter, entry));
   return fmt::format("{}({}) -> ({})", name_of(definition, entry), fmt::join(arguments, ", "),
                      results_text(definition, entry));
 }

@@ -2,10 +2,14 @@
 
 #include <utility>
 
-#include "kit_arguments.hpp"
+#include "tt/check.hpp"
 
 namespace ttfuse::pytorch {
 namespace {
+
+/// In the order of ops::Type.
+constexpr std::array kScalarTypes{ScalarType::Float, ScalarType::Half, ScalarType::BFloat16, ScalarType::Double,
+                                  ScalarType::Char,  ScalarType::Int,  ScalarType::Long};
 
 Integers strides_of(std::span<const int64_t> shape, ops::Layout layout) {
   Integers strides(shape.size());
@@ -23,6 +27,14 @@ Integers strides_of(std::span<const int64_t> shape, ops::Layout layout) {
 
 }  // namespace
 
+ops::Type type_of(std::string_view name, const Tensor& tensor) {
+  const ScalarType type = tensor.scalar_type();
+  const auto* found = std::ranges::find(kScalarTypes, type);
+  require(found != kScalarTypes.end(), "{} has dtype {}, which no operator of the kit takes", name,
+          torch::headeronly::toString(type));
+  return static_cast<ops::Type>(found - kScalarTypes.begin());
+}
+
 bool lies_in(ops::Layout layout, const Tensor& tensor) {
   if (layout == ops::Layout::linear) return tensor.is_contiguous();
   const auto shape = shape_of(tensor);
@@ -36,8 +48,8 @@ bool lies_in(ops::Layout layout, const Tensor& tensor) {
 }
 
 Tensor allocate(const ops::View& view, const Tensor& neighbour) {
-  const ScalarType type = scalar_type_of(view.type);
-  if (view.layout == ops::Layout::linear && !view.shape.empty()) return allocate(view.shape, type, neighbour);
+  const ScalarType type = kScalarTypes.at(static_cast<size_t>(view.type));
+  if (view.layout == ops::Layout::linear) return allocate(view.shape, type, neighbour);
   return reinterpret(allocate(std::array{view.elements()}, type, neighbour), view.shape, view.layout);
 }
 

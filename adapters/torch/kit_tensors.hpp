@@ -6,6 +6,9 @@
 
 namespace ttfuse::pytorch {
 
+/// Throws for a type that the kit does not have.
+ops::Type type_of(std::string_view name, const Tensor& tensor);
+
 bool lies_in(ops::Layout layout, const Tensor& tensor);
 
 /// Uninitialised, on the device of `neighbour`.

@@ -1,9 +1,8 @@
-// The shape function for fake tensors. python/ttfuse/_kit.py is the other side of this JSON.
+#include "kit_tracing.hpp"
+
 #include <nlohmann/json.hpp>
 
-#include "kit_calls.hpp"
 #include "tt/check.hpp"
-#include "ttfuse/ops/host.hpp"
 
 namespace ttfuse::pytorch {
 namespace {
@@ -32,30 +31,30 @@ Json formula_of(const ops::Dim& dim) {
 
 }  // namespace
 
-void trace_outputs(const ops::Definition& definition, const Arguments& arguments, StableIValue* stack) {
+ops::Descriptions parse_descriptions(const std::string& json) {
   ops::Descriptions inputs;
   int64_t symbols = 0;
-  for (const Json& given : Json::parse(arguments.described_inputs)) {
-    const auto layout = given.at("channels_last") ? ops::Layout::channels_last : ops::Layout::linear;
-    inputs.push_back({type_named(given.at("dtype")), {}, layout});
+  for (const Json& given : Json::parse(json)) {
+    ops::Description& input = inputs.emplace_back(ops::Description{ops::Type::absent, {}});
+    if (given.is_null()) continue;
+    input.type = type_named(given.at("dtype"));
+    input.layout = given.at("channels_last") ? ops::Layout::channels_last : ops::Layout::linear;
     for (const Json& size : given.at("shape"))
-      inputs.back().dims.push_back(size.is_null() ? ops::Dim::symbol(symbols++) : ops::Dim(size.get<int64_t>()));
+      input.dims.push_back(size.is_null() ? ops::Dim::symbol(symbols++) : ops::Dim(size.get<int64_t>()));
   }
-  require(inputs.size() <= definition.inputs.size(), "there are {} inputs, expected at most {}", inputs.size(),
-          definition.inputs.size());
-  choose_layouts(definition, inputs);
-  const ops::Descriptions outputs = ops::describe_outputs(definition, *definition.create(arguments.attributes), inputs);
+  return inputs;
+}
 
+std::string json_of(const ops::Descriptions& outputs) {
   Json results = Json::array();
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    if (definition.outputs[i].aliased_input) continue;
+  for (const ops::Description& output : outputs) {
     Json shape = Json::array();
-    for (const ops::Dim& dim : outputs[i].dims) shape.push_back(formula_of(dim));
-    results.push_back({{"dtype", to_string(outputs[i].type)},
+    for (const ops::Dim& dim : output.dims) shape.push_back(formula_of(dim));
+    results.push_back({{"dtype", to_string(output.type)},
                        {"shape", shape},
-                       {"channels_last", outputs[i].layout == ops::Layout::channels_last}});
+                       {"channels_last", output.layout == ops::Layout::channels_last}});
   }
-  stack[0] = torch::stable::detail::from(results.dump());
+  return results.dump();
 }
 
 }  // namespace ttfuse::pytorch

@@ -1,9 +1,67 @@
 #include "linear.hpp"
 
+#include "kit_run.hpp"
 #include "tt/check.hpp"
+#include "ttfuse/ops/registry.hpp"
 
 namespace ttfuse::pytorch {
 namespace {
+
+const ops::Definition& definition() {
+  static const ops::Definition& found = ops::built_in_operators().find("tensorrt_llm::QTensorFormerPlugin_TRT");
+  return found;
+}
+
+/// The operator takes any type and device, but a layer's weights have theirs already.
+void check_placement(const Inputs& inputs, DType dtype, const Tensor& neighbour) {
+  constexpr std::string_view kLayer = "the layer";
+  check_dtype("x", inputs.x(), kLayer, dtype);
+  check_device("x", inputs.x(), kLayer, neighbour);
+  if (const OptionalTensor& residual = inputs.tensors[ops::kResidual])
+    check_dtype("residual", *residual, kLayer, dtype);
+  if (const OptionalTensor& ranks = inputs.tensors[ops::kRanks]; ranks && ranks->scalar_type() != ScalarType::Int) {
+    fail(ErrorKind::invalid_argument, "{} has dtype {}, expected int32", kRanksName,
+         torch::headeronly::toString(ranks->scalar_type()));
+  }
+}
+
+ops::TTLinear::Settings settings_of(const Inputs& inputs, const Runner& runner) {
+  require(inputs.activation >= 0 && inputs.activation <= static_cast<int64_t>(Activation::silu),
+          "activation is {}, expected 0 (none), 1 (relu), 2 (gelu) or 3 (silu)", inputs.activation);
+  return {inputs.rank.value_or(kFullRank), static_cast<Activation>(inputs.activation), runner.max_workspace_bytes,
+          inputs.tactic};
+}
+
+/// Runs on `state`, or else on `borrowed`.
+Tensor run(const Runner& runner, const Inputs& inputs, const void* state, const Weights* borrowed = nullptr) {
+  ops::TTLinear::Settings settings = settings_of(inputs, runner);
+  settings.borrowed = borrowed;
+  const ops::TTLinear op(&runner.layer, settings);
+  PlannedCall call(definition(), op, inputs.tensors, describe_in_layouts(definition(), inputs.tensors));
+  call.task().state = state;
+  return std::move(call.run()[0]);
+}
+
+/// A kernel that learns its rank on the device needs a pack for every rank that it may find.
+Tensor run_on_temporary_packs(const Spec& spec, const Weights& weights, const Inputs& inputs) {
+  const Runner& runner = runner_for(spec, weights.device, Packs::temporary);
+  const Engine& engine = runner.engine();
+  const Tensor resident = allocate_bytes(engine.resident_bytes(), inputs.x());
+  const Weights held = engine.weights_in(resident.const_data_ptr());
+  for (size_t k = 0; k < held.cores.size(); ++k) copy_core(weights.cores[k], held.cores[k], inputs.x());
+  if (engine.spec().has_bias) {
+    const CoreShape as_row{1, 1, 1, engine.spec().shape.out_features()};
+    copy_core(CoreView::contiguous(weights.bias, as_row), CoreView::contiguous(held.bias, as_row), inputs.x());
+  }
+  engine.pack(resident.mutable_data_ptr(), current_stream(weights.device), current_threads());
+  return run(runner, inputs, resident.const_data_ptr());
+}
+
+/// Merges `weights` afresh. `borrower` is the runner of `spec` without packs.
+Tensor run_borrowed(const Runner& borrower, const Spec& spec, const Weights& weights, const Inputs& inputs) {
+  if (inputs.tensors[ops::kRanks]) return run_on_temporary_packs(spec, weights, inputs);
+  return run(borrower, inputs, nullptr, &weights);
+}
 
 void check_resident(const Tensor& resident, const Engine& engine) {
   require(resident.scalar_type() == ScalarType::Byte && resident.is_contiguous(),
@@ -17,20 +75,38 @@ void check_resident(const Tensor& resident, const Engine& engine) {
 const Runner& reader_of(const Tensor& resident, const Spec& spec, int64_t engine_id) {
   const Device device = device_of(resident);
   const Runner& packer = runner_for(spec, device, Packs::resident);
-  const bool readable = packer.engine.id() == static_cast<uint64_t>(engine_id) &&
-                        reinterpret_cast<uintptr_t>(resident.const_data_ptr()) % kWorkspaceAlignment == 0;
+  const bool readable = packer.engine().id() == static_cast<uint64_t>(engine_id) && is_aligned(resident);
   const Runner& reader = readable ? packer : runner_for(spec, device, Packs::none);
-  check_resident(resident, reader.engine);
+  check_resident(resident, reader.engine());
   return reader;
 }
 
 Tensor run_frozen(const Tensor& resident, const Spec& spec, int64_t engine_id, const Inputs& inputs) {
   const Runner& runner = reader_of(resident, spec, engine_id);
-  if (runner.packs == Packs::resident) return run_packed(runner, resident, inputs);
-  return run_borrowed(runner, runner.engine.weights_in(resident.const_data_ptr()), resident, inputs);
+  check_placement(inputs, runner.layer.spec.core_dtype, resident);
+  if (runner.packs == Packs::resident) return run(runner, inputs, resident.const_data_ptr());
+  return run_borrowed(runner, spec, runner.engine().weights_in(resident.const_data_ptr()), inputs);
 }
 
 }  // namespace
+
+RankSource rank_source_of(const OptionalTensor& device_ranks) {
+  return device_ranks ? ops::source_of_ranks(device_ranks->numel()) : RankSource::host;
+}
+
+Integers result_shape(const Tensor& x, const LayerSpec& layer) {
+  const ops::Descriptions outputs =
+      ops::TTShapes(layer.shape, kRanksName).outputs(describe(definition(), std::array{OptionalTensor(x)}));
+  Integers shape;
+  for (const ops::Dim& dim : outputs[0].dims) shape.push_back(dim.number());
+  return shape;
+}
+
+int64_t check_inputs(const Inputs& inputs, const LayerSpec& layer, const Tensor& neighbour) {
+  check_placement(inputs, layer.core_dtype, neighbour);
+  static_cast<void>(ops::TTShapes(layer.shape, kRanksName).outputs(describe(definition(), inputs.tensors)));
+  return layer.shape.tokens_of(shape_of(inputs.x()));
+}
 
 LayerSpec layer_of(const Cores& cores, const OptionalTensor& bias, const Integers& ranks) {
   require(!cores.empty(), "there are no cores, expected at least 1");
@@ -79,19 +155,21 @@ Tensor linear(const Tensor& x, const Cores& cores, const OptionalTensor& bias, c
               int64_t activation, const OptionalTensor& residual, const OptionalTensor& device_ranks) {
   const Spec spec = encode(layer_of(cores, bias, ranks));
   const Runner& runner = runner_for(spec, device_of(cores[0]), Packs::none);
-  Weights weights = borrowed(cores, runner.engine.spec());
+  const Inputs inputs(x, residual, device_ranks, rank, activation);
+  check_placement(inputs, runner.layer.spec.core_dtype, cores[0]);
+  Weights weights = borrowed(cores, runner.layer.spec);
   OptionalTensor packed_bias;
   if (bias) weights.bias = packed_bias.emplace(packed(*bias)).const_data_ptr();
-  return run_borrowed(runner, weights, cores[0], {x, residual, device_ranks, rank, activation});
+  return run_borrowed(runner, spec, weights, inputs);
 }
 
 std::tuple<int64_t, int64_t> resident_layout(const Tensor& neighbour, const Spec& spec) {
-  const Engine& engine = runner_for(spec, device_of(neighbour), Packs::resident).engine;
+  const Engine& engine = runner_for(spec, device_of(neighbour), Packs::resident).engine();
   return {engine.resident_bytes(), engine.id()};
 }
 
 void pack(const Tensor& resident, const Spec& spec) {
-  const Engine& engine = runner_for(spec, device_of(resident), Packs::resident).engine;
+  const Engine& engine = runner_for(spec, device_of(resident), Packs::resident).engine();
   check_resident(resident, engine);
   engine.pack(resident.mutable_data_ptr(), current_stream(engine.device()), current_threads());
 }
@@ -103,8 +181,7 @@ Tensor frozen_linear(const Tensor& x, const Tensor& resident, const Spec& spec, 
 
 Tensor frozen_tactic(const Tensor& x, const Tensor& resident, const Spec& spec, int64_t engine_id, int64_t tactic,
                      Rank rank, const OptionalTensor& device_ranks) {
-  return run_frozen(resident, spec, engine_id,
-                    {.x = x, .residual = {}, .device_ranks = device_ranks, .rank = rank, .tactic = tactic});
+  return run_frozen(resident, spec, engine_id, {x, {}, device_ranks, rank, 0, tactic});
 }
 
 std::vector<std::string> frozen_plans(const Tensor& resident, const Spec& spec, int64_t engine_id, bool tactics,
@@ -114,7 +191,7 @@ std::vector<std::string> frozen_plans(const Tensor& resident, const Spec& spec, 
                   .rank = rank.value_or(kFullRank),
                   .workspace_bytes = runner.max_workspace_bytes,
                   .rank_source = rank_source_of(device_ranks)};
-  const std::vector<Plan> plans = tactics ? runner.engine.tactics(call) : std::vector{runner.engine.plan(call)};
+  const std::vector<Plan> plans = tactics ? runner.engine().tactics(call) : std::vector{runner.engine().plan(call)};
   std::vector<std::string> texts(plans.size());
   std::ranges::transform(plans, texts.begin(), [](const Plan& plan) { return to_string(plan); });
   return texts;

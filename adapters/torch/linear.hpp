@@ -1,14 +1,36 @@
-// The kernels behind the operators. operators.cpp has their schemas.
+// A layer's short schemas, which operators.cpp lists, as calls of the kit's TT operator.
 #pragma once
 
 #include <string>
 #include <tuple>
 
-#include "call.hpp"
+#include "engines.hpp"
+#include "tensors.hpp"
 
 namespace ttfuse::pytorch {
 
 using Cores = std::vector<Tensor>;
+using Rank = std::optional<int64_t>;
+
+struct Inputs {
+  Inputs(Tensor x, OptionalTensor residual, OptionalTensor device_ranks, Rank rank = {}, int64_t activation = 0,
+         int64_t tactic = kBestTactic)
+      : tensors{std::move(x), std::move(device_ranks), std::move(residual)},
+        rank(rank),
+        activation(activation),
+        tactic(tactic) {}
+
+  [[nodiscard]] const Tensor& x() const { return *tensors[ops::kX]; }
+
+  std::array<OptionalTensor, 3> tensors;  ///< In the operator's order.
+  Rank rank;
+  int64_t activation, tactic;
+};
+
+RankSource rank_source_of(const OptionalTensor& device_ranks);
+Integers result_shape(const Tensor& x, const LayerSpec& layer);
+/// Throws unless the inputs suit a layer whose weights are on the device of `neighbour`. Returns the tokens.
+int64_t check_inputs(const Inputs& inputs, const LayerSpec& layer, const Tensor& neighbour);
 
 /// Throws unless these form a layer, on any device. Reads no values.
 LayerSpec layer_of(const Cores& cores, const OptionalTensor& bias, const Integers& ranks);

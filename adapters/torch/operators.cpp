@@ -1,6 +1,9 @@
 #include <torch/csrc/stable/library.h>
 
+#include "kit_arguments.hpp"
+#include "kit_tracing.hpp"
 #include "linear.hpp"
+#include "tt/check.hpp"
 #include "ttfuse/modes.hpp"
 
 namespace ttfuse::pytorch {
@@ -18,6 +21,14 @@ Tensor frozen_linear_with_grad(const Tensor& x, const Tensor& resident, const Sp
                        device_ranks);
 }
 
+/// The operator's shape function, for tracing. Its inputs follow two descriptions that hold the input and output modes.
+void linear_outputs(StableIValue* stack, uint64_t /*arguments*/, uint64_t /*results*/) {
+  const ops::Descriptions given = parse_descriptions(take_string(stack[0]));
+  require(given.size() > 2, "there are {} descriptions, expected the modes and x", given.size());
+  const ops::TTShapes shapes(given[0].dims, given[1].dims, kRanksName);
+  stack[0] = torch::stable::detail::from(json_of(shapes.outputs({given.begin() + 2, given.end()})));
+}
+
 void add_kernels(torch::stable::detail::StableLibrary& library) {
   library.impl("linear", TORCH_BOX(&linear));
   library.impl("frozen_linear", TORCH_BOX(&frozen_linear));
@@ -30,6 +41,7 @@ void add_kernels(torch::stable::detail::StableLibrary& library) {
 
 }  // namespace
 
+// Saved programs hold these schemas. They are short because every argument costs an eager call time.
 // The activation is a number because PyTorch 2.11 leaks every string argument of a stable operator.
 STABLE_TORCH_LIBRARY(ttfuse, library) {
   library.def(
@@ -47,6 +59,7 @@ STABLE_TORCH_LIBRARY(ttfuse, library) {
   library.def(
       "frozen_plans(Tensor resident, int[] spec, int engine_id, bool tactics, int tokens, int? rank,"
       " Tensor? device_ranks) -> str[]");
+  library.def("linear_outputs(str descriptions) -> str");
   library.def("resident_layout(Tensor neighbour, int[] spec) -> (int, int)");
   library.def("pack_(Tensor(a!) resident, int[] spec) -> ()");
   library.def("check_call(Tensor x, Tensor[] cores, Tensor? bias, Tensor? residual, Tensor? device_ranks) -> ()");
@@ -61,6 +74,7 @@ STABLE_TORCH_LIBRARY_IMPL(ttfuse, CPU, library) { add_kernels(library); }
 STABLE_TORCH_LIBRARY_IMPL(ttfuse, CUDA, library) { add_kernels(library); }
 
 STABLE_TORCH_LIBRARY_IMPL(ttfuse, CompositeExplicitAutograd, library) {
+  library.impl("linear_outputs", linear_outputs);
   library.impl("check_call", TORCH_BOX(&check_call));
   library.impl("spec_of", TORCH_BOX(&spec_of));
   library.impl("choose_spec", TORCH_BOX(&choose_spec));

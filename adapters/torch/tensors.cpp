@@ -79,7 +79,7 @@ Tensor allocate(std::span<const int64_t> shape, ScalarType type, const Tensor& n
   const Place place(neighbour);
   const auto shim_type = torch::stable::detail::to<int32_t>(torch::stable::detail::from(type));
   Integers strides(shape.size(), 1);
-  for (size_t axis = shape.size() - 1; axis > 0; --axis) {
+  for (auto axis = std::ssize(shape) - 1; axis > 0; --axis) {
     strides[axis - 1] = strides[axis] * std::max<int64_t>(shape[axis], 1);
   }
   // torch::stable::empty looks its operator up by name and boxes six arguments, on every call.

@@ -7,17 +7,24 @@
 #include <span>
 #include <string_view>
 
+#include "ttfuse/call.hpp"
 #include "ttfuse/weights.hpp"
 
 namespace ttfuse::pytorch {
 
 using torch::headeronly::ScalarType;
 using torch::stable::Tensor;
+using OptionalTensor = std::optional<Tensor>;
 using Integers = std::vector<int64_t>;
 
 inline std::span<const int64_t> shape_of(const Tensor& tensor) {
   const auto sizes = tensor.sizes();
   return {sizes.data(), sizes.size()};
+}
+
+/// As a state and a workspace must be.
+inline bool is_aligned(const Tensor& tensor) {
+  return reinterpret_cast<uintptr_t>(tensor.const_data_ptr()) % kWorkspaceAlignment == 0;
 }
 
 /// Throws for a type that is not a DType.

@@ -14,11 +14,11 @@ std::tuple<int64_t, int64_t, double, double> tune_case(const Tensor& neighbour, 
   require(rank_source >= 0 && rank_source <= static_cast<int64_t>(RankSource::per_token),
           "rank_source is {}, expected 0 (host), 1 (device) or 2 (per_token)", rank_source);
   const Runner& runner = runner_for(spec, device_of(neighbour), frozen ? Packs::resident : Packs::none);
-  const Tuning tuning = tune(runner.engine, {.tokens = tokens,
-                                             .rank = rank,
-                                             .workspace_bytes = runner.max_workspace_bytes,
-                                             .threads = current_threads(),
-                                             .rank_source = static_cast<RankSource>(rank_source)});
+  const Tuning tuning = tune(runner.engine(), {.tokens = tokens,
+                                               .rank = rank,
+                                               .workspace_bytes = runner.max_workspace_bytes,
+                                               .threads = current_threads(),
+                                               .rank_source = static_cast<RankSource>(rank_source)});
   return {tuning.winner.plan.rank, tuning.winner.number, tuning.model_choice.us, tuning.winner.us};
 }
 

@@ -3,7 +3,9 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from torch import Tensor
+from torch import Tensor, is_grad_enabled
+from torch._C import _is_any_autocast_enabled
+from torch.compiler import is_dynamo_compiling
 
 from ttfuse._composite import epilogue
 from ttfuse._functional import autocast, autocast_dtype, tt_linear
@@ -14,6 +16,7 @@ from ttfuse._operators import DTYPES, activation_number, ops, split_rank
 from ttfuse._resident import layout, pack, weights_in
 
 _frozen_linear = ops.frozen_linear.default
+_unwrapped_frozen_linear = _frozen_linear._op  # Spares an eager call one Python frame, but Dynamo cannot follow it.
 
 
 class FrozenTTLinear(TTModule):
@@ -54,21 +57,24 @@ class FrozenTTLinear(TTModule):
         if device_ranks is not None and not self._device_ranks:
             raise RuntimeError("active_rank is a tensor, but the layer was not frozen with device_ranks=True")
         number = 0 if activation is None else activation_number(activation)
-        packs_serve = self._engine_id != 0 and not is_transformed()
-        if (dtype := autocast_dtype(x)) is not None:
+        spec, engine_id = self._spec, self._engine_id
+        packs_serve = engine_id != 0 and not is_transformed()
+        # Here and below the first test is there to spare the usual call a Python frame.
+        if _is_any_autocast_enabled() and (dtype := autocast_dtype(x)) is not None:
             x = autocast(x, dtype)
             if residual is not None and residual.dtype != x.dtype:
                 return epilogue(self.forward(x, active_rank), activation, residual)
-            packs_serve = packs_serve and dtype == DTYPES[self._spec[0]]
+            packs_serve = packs_serve and dtype == DTYPES[spec[0]]
         if not packs_serve:
             cores, bias = self._weights()
             return tt_linear(x, cores, bias, active_rank, ranks=self._ranks, activation=activation, residual=residual)
 
         resident = self._buffers["resident"]  # Module.__getattr__ is slow enough to show.
-        if needs_gradient(x, residual):
-            y = ops.frozen_linear_with_grad(x, resident, self._spec, self._engine_id, rank, residual, device_ranks)
+        if is_grad_enabled() and needs_gradient(x, residual):
+            y = ops.frozen_linear_with_grad(x, resident, spec, engine_id, rank, residual, device_ranks)
             return epilogue(y, activation, None)
-        fused: Tensor = _frozen_linear(x, resident, self._spec, self._engine_id, rank, number, residual, device_ranks)
+        operator = _frozen_linear if is_dynamo_compiling() else _unwrapped_frozen_linear
+        fused: Tensor = operator(x, resident, spec, engine_id, rank, number, residual, device_ranks)
         return fused
 
     def plan(self, tokens: int, active_rank: int | Tensor | None = None) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 import torch
 from torch import Tensor
 
+import ttfuse._layer_shapes  # noqa: F401 - it registers the shapes of the operators' results
 from ttfuse._composite import epilogue, linear
 from ttfuse._gradients import is_transformed, linear_with_grad, needs_gradient, trains_fused
 from ttfuse._operators import activation_number, has_kernel, ops, split_rank
@@ -51,7 +52,7 @@ def tt_linear(
             return epilogue(tt_linear(x, cores, bias, active_rank, ranks=ranks), activation, residual)
 
     rank, device_ranks = split_rank(active_rank)
-    if has_kernel(x.device, x.dtype) and not is_transformed():
+    if has_kernel(x, x.dtype) and not is_transformed():
         if not needs_gradient(x, bias, residual, *cores):
             y: Tensor = _linear(x, cores, bias, ranks, rank, number, residual, device_ranks)
             return y

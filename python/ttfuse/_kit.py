@@ -3,9 +3,9 @@
 import functools
 import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -47,21 +47,30 @@ def _size(formula: Any, symbols: list[Any], counts: dict[int, Any]) -> Any:
     return counts[number]
 
 
-def _describe(tensor: Tensor) -> dict[str, Any]:
+class Description(NamedTuple):
+    dtype: torch.dtype
+    shape: Sequence[Any]
+    channels_last: bool = False
+
+
+def _describe(tensor: Tensor) -> Description:
     channels_last = tensor.dim() >= 3 and not tensor.is_contiguous() and tensor.movedim(-3, -1).is_contiguous()
-    shape = [size if isinstance(size, int) else None for size in tensor.shape]
-    return {"dtype": str(tensor.dtype).removeprefix("torch."), "shape": shape, "channels_last": channels_last}
+    return Description(tensor.dtype, tensor.shape, channels_last)
 
 
-def _fake(shape_function: Any, input_count: int, *args: Any, tactic: int = 0) -> Any:
-    inputs = [tensor for tensor in args[:input_count] if tensor is not None]
-    # One meta tensor among real ones also comes here, and must not get an uninitialised result.
-    if len(devices := {str(argument.device) for argument in args if isinstance(argument, Tensor)}) > 1:
-        raise RuntimeError(f"the tensors are on {sorted(devices)}, expected one device")
-    request = json.dumps([_describe(tensor) for tensor in inputs])
+def _entry(given: Description) -> dict[str, Any]:
+    shape = [size if isinstance(size, int) else None for size in given.shape]
+    return {"dtype": str(given.dtype).removeprefix("torch."), "shape": shape, "channels_last": given.channels_last}
+
+
+def traced_outputs(
+    shape_function: Any, inputs: Sequence[Description | None], device: torch.device, *attributes: Any
+) -> list[Tensor]:
+    """Empty tensors, of the types and shapes that a C++ shape function derives."""
+    request = json.dumps([given and _entry(given) for given in inputs])
     with torch._C._DisableTorchDispatch():
-        outputs = json.loads(shape_function(request, *args[input_count:]))
-    symbols = [size for tensor in inputs for size in tensor.shape if not isinstance(size, int)]
+        outputs = json.loads(shape_function(request, *attributes))
+    symbols = [size for given in inputs if given for size in given.shape if not isinstance(size, int)]
     counts: dict[int, Any] = {}
     results = []
     for output in outputs:
@@ -69,8 +78,17 @@ def _fake(shape_function: Any, input_count: int, *args: Any, tactic: int = 0) ->
         order = list(range(len(shape)))
         if output["channels_last"]:
             order.append(order.pop(-3))
-        dtype = getattr(torch, output["dtype"])
-        results.append(torch.empty_permuted(shape, order, dtype=dtype, device=inputs[0].device))
+        results.append(torch.empty_permuted(shape, order, dtype=getattr(torch, output["dtype"]), device=device))
+    return results
+
+
+def _fake(shape_function: Any, input_places: list[int], *args: Any, tactic: int = 0) -> Any:
+    # One meta tensor among real ones also comes here, and must not get an uninitialised result.
+    if len(devices := {str(argument.device) for argument in args if isinstance(argument, Tensor)}) > 1:
+        raise RuntimeError(f"the tensors are on {sorted(devices)}, expected one device")
+    inputs = [None if given is None else _describe(given) for place, given in enumerate(args) if place in input_places]
+    attributes = [given for place, given in enumerate(args) if place not in input_places]
+    results = traced_outputs(shape_function, inputs, args[0].device, *attributes)
     return results[0] if len(results) == 1 else tuple(results) or None
 
 
@@ -94,9 +112,10 @@ def _register(path: str | None) -> list[str]:
             getattr(getattr(torch.ops, space), own).default for own in (name, f"{name}_outputs")
         )
         arguments = operator._schema.arguments
-        input_count = len(arguments) - len(shape_function._schema.arguments)  # It has no tactic, but has the JSON.
+        others = {"tactic", *(argument.name for argument in shape_function._schema.arguments[1:])}
+        input_places = [place for place, argument in enumerate(arguments) if argument.name not in others]
         torch.library.register_fake(
-            full_name, functools.partial(_fake, shape_function, input_count), lib=_library(space)
+            full_name, functools.partial(_fake, shape_function, input_places), lib=_library(space)
         )
         if written := [index for index, argument in enumerate(arguments) if argument.is_write]:
             kernel = functools.partial(_note_writes, operator, written)

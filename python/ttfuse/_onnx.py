@@ -12,7 +12,8 @@ from ttfuse import _composite
 from ttfuse._matmuls import matmuls
 from ttfuse._module import TTModule
 from ttfuse._operators import activation_number
-from ttfuse._tt_operator import NAME, SPACE, VERSION, attributes_of, weights_of
+from ttfuse._quantize import quantize
+from ttfuse._tt_operator import NAME, SPACE, VERSION, attributes_of, codes_of, weights_of
 
 
 class _Form:
@@ -61,10 +62,13 @@ class _Standard(_Form):
 
 
 class _Plugin(_Form):
-    def __init__(self, layer: TTModule, number: int, settings: dict[str, int]) -> None:
+    def __init__(self, layer: TTModule, number: int, settings: dict[str, int], core_format: str | None) -> None:
         super().__init__(layer)
         self.settings = {**settings, "layer": number, "plugin_version": VERSION, "plugin_namespace": SPACE}
         self.weights = dict(zip(("cores", "bias"), weights_of(layer), strict=True))
+        if core_format is not None:
+            codes, self.settings["quantization"] = codes_of(quantize(layer, core_format).state_dict)
+            self.weights |= codes
         self.shapes = [torch.empty(core.shape, device="meta") for core in layer._weights()[0]]
 
     def trace(self, x: Tensor, rank: int | Tensor | None, activation: str | None) -> Tensor:
@@ -96,6 +100,7 @@ def export_onnx(
     path: str | os.PathLike[str],
     form: Literal["standard", "tensorrt"] = "standard",
     *,
+    core_format: str | None = None,
     max_workspace_bytes: int = 0,
     max_resident_bytes: int | None = None,
     **options: Any,
@@ -103,10 +108,12 @@ def export_onnx(
     """Saves `model(*args)` as ONNX. `options`, such as `dynamic_shapes`, go to `torch.onnx.export`.
 
     In the "standard" form each TT layer is a few standard operators, and in the "tensorrt" form one node of the
-    plugin, with the two limits.
+    plugin, with the two limits. There the cores can be stored in a `core_format`, as `quantize` names them.
     """
     if form not in ("standard", "tensorrt"):
         raise ValueError(f"form is {form!r}, expected 'standard' or 'tensorrt'")
+    if core_format is not None and form != "tensorrt":
+        raise ValueError(f"core_format is {core_format!r}, expected None unless the form is 'tensorrt'")
     limits = {"max_workspace_bytes": max_workspace_bytes, "max_resident_bytes": max_resident_bytes}
     for name, limit in limits.items():
         if limit is not None and not 0 <= limit < 2**31:  # TensorRT's parser keeps 32 bits of an integer.
@@ -114,7 +121,10 @@ def export_onnx(
     settings = {name: -1 if limit is None else limit for name, limit in limits.items()}
 
     layers = [module for module in model.modules() if isinstance(module, TTModule)]
-    forms = [_Standard(layer) if form == "standard" else _Plugin(layer, k, settings) for k, layer in enumerate(layers)]
+    forms = [
+        _Standard(layer) if form == "standard" else _Plugin(layer, k, settings, core_format)
+        for k, layer in enumerate(layers)
+    ]
     with ExitStack() as restore:
         for layer, forward in zip(layers, forms, strict=True):
             if "forward" in vars(layer):

@@ -1,7 +1,7 @@
-"""Loads the operators of adapters/torch, and tells tracers the shapes of their results."""
+"""Loads the operators of adapters/torch, and reads their arguments."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,8 +17,9 @@ ACTIVATIONS = (None, "relu", "gelu", "silu")
 RANK_SOURCES = ("host", "device", "per_token")
 
 
-def has_kernel(device: torch.device, dtype: torch.dtype) -> bool:
-    return device.type in ("cpu", "cuda") and dtype != torch.float64
+def has_kernel(neighbour: Tensor, dtype: torch.dtype) -> bool:
+    """For that type, on the device of `neighbour`."""
+    return (neighbour.is_cuda or neighbour.is_cpu) and dtype != torch.float64
 
 
 def activation_number(activation: str | None) -> int:
@@ -53,25 +54,4 @@ def decode(spec: Sequence[int]) -> Spec:
     return Spec(DTYPES[dtype], bool(flags & 1), shapes, tuple(rest[3 * count + settings :]))
 
 
-def _fake_result(x: Tensor, out_features: int, device: torch.device, others: Iterable[object]) -> Tensor:
-    # One meta tensor among real ones also comes here, and must not get an uninitialised result.
-    for name, tensor in [("x", x), *[("another tensor", other) for other in others]]:
-        if isinstance(tensor, Tensor) and tensor.device != device:
-            raise RuntimeError(f"{name} is on {tensor.device}, expected {device}, the device of the layer")
-    return x.new_empty(*x.shape[:-1], out_features)
-
-
-def _fake_linear(x: Tensor, cores: list[Tensor], *others: object) -> Tensor:
-    return _fake_result(x, math.prod(core.shape[1] for core in cores), cores[0].device, [*cores, *others])
-
-
-def _fake_frozen_linear(x: Tensor, resident: Tensor, spec: list[int], *others: object) -> Tensor:
-    return _fake_result(x, decode(spec).out_features, resident.device, others)
-
-
-torch.library.register_fake("ttfuse::linear", _fake_linear)
-torch.library.register_fake("ttfuse::linear_with_grad", _fake_linear)
-torch.library.register_fake("ttfuse::frozen_linear", _fake_frozen_linear)
-torch.library.register_fake("ttfuse::frozen_linear_with_grad", _fake_frozen_linear)
-torch.library.register_fake("ttfuse::frozen_tactic", _fake_frozen_linear)
 torch.library.register_vmap("ttfuse::check_call", lambda *_: (None, None))

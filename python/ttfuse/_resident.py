@@ -34,7 +34,7 @@ def weights_in(resident: Tensor, spec: Sequence[int]) -> tuple[list[Tensor], Ten
 def layout(neighbour: Tensor, spec: Sequence[int]) -> tuple[int, int]:
     """The bytes needed on the device of `neighbour`, and the id of the engine that packs them, or 0 if none does."""
     layer = decode(spec)
-    if not has_kernel(neighbour.device, layer.dtype):
+    if not has_kernel(neighbour, layer.dtype):
         return _regions(layer)[-1][0].stop, 0
     size, engine_id = ops.resident_layout(neighbour, spec)
     return size, engine_id

@@ -1,6 +1,6 @@
 """A layer as the kit's TT operator, which is also the TensorRT plugin."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -19,6 +19,19 @@ def weights_of(layer: TTModule) -> tuple[Tensor, Tensor | None]:
     """The attributes `cores` and `bias`."""
     cores, bias = layer._weights()
     return torch.cat([core.detach().flatten() for core in cores]), None if bias is None else bias.detach()
+
+
+def codes_of(quantized: Mapping[str, Tensor]) -> tuple[dict[str, Tensor], list[int]]:
+    """A quantised layer's tensors as the attributes `cores`, `block_scales` and `bond_scales`, and `quantization`."""
+    count = sum(key.endswith(".bond_scales") for key in quantized)
+    parts = {"cores": ("", torch.int8), "block_scales": (".block_scales", torch.int8)}
+    parts["bond_scales"] = (".bond_scales", torch.float32)
+    joined = {
+        name: torch.cat([quantized[f"cores.{k}{end}"].view(dtype) for k in range(count)])
+        for name, (end, dtype) in parts.items()
+        if f"cores.0{end}" in quantized
+    }
+    return joined, quantized["quantization"].tolist()
 
 
 def attributes_of(layer: TTModule, active_rank: int | None) -> dict[str, Any]:
@@ -52,6 +65,8 @@ class TacticRunner:
         state = _prepare(cores.new_empty(0, layer.in_features), None, cores, bias, **attributes)
         # By position, because PyTorch takes microseconds to match keywords.
         declared = _tactics._schema.arguments[2 + len(state) :]
+        while declared[-1].name not in attributes:
+            declared.pop()
         self._arguments = (None, *state, *[attributes.get(each.name, each.default_value) for each in declared])
         self._identity = f"{attributes}, {cores.dtype}"
 

@@ -76,6 +76,8 @@ TEST(Registry, RefusesASecondNameAndContradictions) {
   expect_refusal([](Definition& d) { d.attributes[1].name = "x"; }, "'x', but that name is taken");
   expect_refusal([](Definition& d) { d.attributes.push_back(required<double>("late")); }, "after one with a default");
   expect_refusal([](Definition& d) { d.inputs[0].optional = true; }, "must start with a required input");
+  expect_refusal([](Definition& d) { d.inputs[0].revision = 1; }, "adds the input 'x', expected it to be optional");
+  expect_refusal([](Definition& d) { d.attributes[0].revision = 1; }, "expected it to have a default");
   expect_refusal([](Definition& d) { d.combinations[1].pop_back(); }, "a combination of 1 formats");
   expect_refusal([](Definition& d) { d.outputs[0].aliased_input = 1; }, "aliases input 1");
   expect_error([] { return built_in_operators().find("nonzero"); }, "\"ttfuse::nonzero\"");

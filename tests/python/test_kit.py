@@ -9,7 +9,8 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 import plugin_host
 import ttfuse
-from reference import IN_FEATURES, assert_close, assert_linear, linear, random_weights
+from reference import IN_FEATURES, OUT_FEATURES, assert_close, assert_linear, linear, random_weights
+from ttfuse._tt_operator import codes_of
 
 TEST_OPERATORS = plugin_host.BUILD / "lib/libtest_operators.so"
 tt = torch.ops.tensorrt_llm.QTensorFormerPlugin_TRT
@@ -84,6 +85,26 @@ def test_the_tt_operator_takes_ranks_as_an_input(device, weights):
         assert_linear(y[row], x[row], cores, None, int(ranks[row]))
 
 
+def test_the_tt_operator_takes_a_residual_and_strided_rows(device, weights):
+    cores, bias = weights
+    x, residual = torch.randn(5, 200, device=device)[:, :IN_FEATURES], torch.randn(OUT_FEATURES, 5, device=device).T
+    arguments = (x, None, *prepare(x, None, flat(cores), bias, **SHAPE))
+    assert_close(tt(*arguments, **SHAPE, residual=residual), linear(x, cores, bias) + residual.cpu())
+    torch.library.opcheck(tt.default, arguments, {**SHAPE, "residual": residual})
+    with pytest.raises(RuntimeError, match=r"residual has shape \[4, 120\], expected \[5, 120\]"):
+        tt(*arguments, **SHAPE, residual=residual[1:])
+
+
+@pytest.mark.parametrize("format", ["fp8-e5m2", "nvfp4"])
+def test_the_tt_operator_takes_quantised_cores(device, format):
+    layer, x = ttfuse.TTLinear.from_cores(*random_weights()), torch.randn(3, IN_FEATURES, device=device)
+    quantized = ttfuse.quantize(layer, format).state_dict
+    layer.load_state_dict(quantized)
+    codes, quantization = codes_of(quantized)
+    state = prepare(x, None, bias=None, **codes, **SHAPE, quantization=quantization)
+    assert_linear(tt(x, None, *state, **SHAPE, quantization=quantization), x, layer.cores)
+
+
 def test_a_frozen_layer_s_bytes_are_the_tt_operator_s_state(device, weights):
     cores, bias = weights
     frozen, x = ttfuse.FrozenTTLinear(cores, bias), torch.randn(3, IN_FEATURES, device=device)
@@ -91,6 +112,12 @@ def test_a_frozen_layer_s_bytes_are_the_tt_operator_s_state(device, weights):
     assert torch.equal(
         tt(x, None, frozen.resident, key, **SHAPE, active_rank=4, max_workspace_bytes=2**40), frozen(x, 4)
     )
+
+
+def test_a_state_may_lie_at_any_address(device, weights):
+    x = torch.randn(3, IN_FEATURES, device=device)
+    state, key = prepare(x, None, flat(weights[0]), weights[1], **SHAPE)
+    assert_linear(tt(x, None, torch.cat([state[:8], state])[8:], key, **SHAPE), x, *weights)
 
 
 def test_the_tt_operator_passes_opcheck(device, weights):

@@ -1,6 +1,7 @@
 """The four example operators, through torch.ops."""
 
 import math
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -86,6 +87,18 @@ def test_nonzero_matches_pytorch(device, dtype, shape):
 def test_nonzero_counts_nan_and_subnormals_but_not_negative_zero(device, dtype):
     x = torch.tensor([-0.0, math.nan, 0, torch.finfo(dtype).smallest_normal / 4, -math.inf], dtype=dtype, device=device)
     assert ops.nonzero(x)[0].flatten().tolist() == [1, 3, 4]
+
+
+def test_nonzero_counts_behind_a_long_queue_and_from_many_threads(gpu):
+    def check(seed):
+        x = (torch.rand(300, 1000, generator=torch.Generator().manual_seed(seed)) < seed / 16).to(gpu, torch.float32)
+        torch.cuda.synchronize()
+        with torch.cuda.stream(torch.cuda.Stream()):
+            torch.cuda._sleep(seed * 10**6)
+            return torch.equal(ops.nonzero(x)[0], x.nonzero().int())
+
+    with ThreadPoolExecutor(4) as pool:
+        assert all(pool.map(check, range(16)))
 
 
 def test_nonzero_with_several_tiles_to_a_chunk(gpu):

@@ -106,17 +106,23 @@ def test_the_plugin_form_has_a_node_for_each_call(tmp_path):
 
 
 @pytest.mark.skipif(not plugin_host.HOST.exists(), reason="TENSORRT_ROOT was not set for the build")
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-def test_a_plugin_node_s_attributes_create_the_plugin(tmp_path, device, dtype):
+@pytest.mark.parametrize(
+    ("dtype", "format"),
+    [(torch.float32, None), (torch.bfloat16, None), (torch.float32, "fp8-e4m3"), (torch.float16, "nvfp4")],
+)
+def test_a_plugin_node_s_attributes_create_the_plugin(tmp_path, device, dtype, format):
     cores, bias = random_weights(dtype=dtype)
     layer, x = ttfuse.TTLinear.from_cores(cores, bias).eval(), torch.randn(2, 3, IN_FEATURES).to(dtype)
     layer.default_rank = 5
-    ttfuse.export_onnx(layer, (x,), tmp_path / "layer.onnx", "tensorrt", max_workspace_bytes=4096)
+    ttfuse.export_onnx(layer, (x,), tmp_path / "layer.onnx", "tensorrt", core_format=format, max_workspace_bytes=4096)
+    onnx.checker.check_model(tmp_path / "layer.onnx", full_check=True)
+    if format is not None:
+        layer.load_state_dict(ttfuse.quantize(layer, format).state_dict)
     (node,) = onnx.load(tmp_path / "layer.onnx").graph.node
     plugin, fields = fields_of(node)
     engine = plugin_host.Engine(tmp_path, plugin, device)
     assert engine.build(fields, [[x]])["workspace_bytes"] == 4096
-    assert_linear(engine.run()[0][0][0], x, cores, bias, 5)
+    assert_linear(engine.run()[0][0][0], x, layer.cores, bias, 5)
 
 
 @pytest.mark.parametrize("form", ["standard", "tensorrt"])
@@ -128,3 +134,5 @@ def test_a_refused_export_leaves_the_model_as_it_was(tmp_path, form):
     assert not list(tmp_path.iterdir())
     with pytest.raises(ValueError, match="max_workspace_bytes is 2147483648"):
         ttfuse.export_onnx(layer, (x,), tmp_path / "layer.onnx", form, max_workspace_bytes=2**31)
+    with pytest.raises((ValueError, RuntimeError), match="int4"):
+        ttfuse.export_onnx(layer, (x,), tmp_path / "layer.onnx", form, core_format="int4")

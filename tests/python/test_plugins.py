@@ -7,8 +7,10 @@ import torch
 from safetensors.torch import load_file, save_file
 from torch.nn import functional
 
+import ttfuse
 from plugin_host import BUILD, HOST, HWC, HWC8, LINEAR, TT_PLUGIN, Engine, ask, field_of
-from reference import IN_FEATURES, assert_close, assert_linear, exact, random_weights
+from reference import IN_FEATURES, OUT_FEATURES, assert_close, assert_linear, exact, linear, random_weights
+from ttfuse._tt_operator import codes_of
 
 pytestmark = pytest.mark.skipif(not HOST.exists(), reason="TENSORRT_ROOT was not set for the build")
 DTYPES = {torch.float32: "F32", torch.float16: "F16", torch.bfloat16: "BF16"}
@@ -18,6 +20,11 @@ SHAPE = {"in_modes": [4, 3, 8], "out_modes": [5, 4, 6], "max_tt_rank": 8, "bonds
 
 def tt_fields(cores, bias=None, **others):
     return {**SHAPE, "cores": torch.cat([core.flatten() for core in cores]), "bias": bias, **others}
+
+
+def quantized_fields(state_dict):
+    codes, quantization = codes_of(state_dict)
+    return {**SHAPE, **codes, "quantization": quantization, "bias": state_dict.get("bias")}
 
 
 def run_checked(engine, tactics=(0,), **options):
@@ -63,6 +70,53 @@ def test_the_tt_plugin_follows_a_rank_input(tmp_path, device, per_token):
         for rank in ranks.unique().tolist():
             rows = (ranks == rank).expand(len(x))
             assert_linear(y[rows], x[rows], cores, bias, rank)
+
+
+def test_the_tt_plugin_adds_a_residual_input(tmp_path, device):
+    cores, bias = random_weights()
+    rank = torch.tensor([3], dtype=torch.int32)
+    calls = [[torch.randn(tokens, IN_FEATURES), rank, torch.randn(tokens, OUT_FEATURES)] for tokens in (9, 1, 60)]
+    engine = Engine(tmp_path, TT_PLUGIN, device)
+    engine.build(tt_fields(cores, bias, activation="relu"), calls)
+    for (y,), (x, _, residual) in zip(run_checked(engine)[0], calls, strict=True):
+        assert_close(y, (linear(x, cores, bias, 3) + residual).relu())
+
+
+@pytest.mark.parametrize("format", ["fp8-e4m3", "fp8-e5m2", "int8", "nvfp4"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_quantised_cores_give_the_bits_of_the_loaded_layer(tmp_path, device, format, dtype):
+    layer = ttfuse.TTLinear.from_cores(*random_weights(dtype=dtype))
+    quantized = ttfuse.quantize(layer, format).state_dict
+    layer.load_state_dict(quantized)
+    calls = [[torch.randn(tokens, IN_FEATURES).to(dtype)] for tokens in (9, 1)]
+    results, sizes = [], []
+    for name, fields in [("codes", quantized_fields(quantized)), ("values", tt_fields(layer.cores, layer.bias))]:
+        engine = Engine(tmp_path / name, TT_PLUGIN, device)
+        engine.build({**fields, "active_rank": 5}, calls)
+        results.append(run_checked(engine)[0])
+        sizes.append((engine.folder / "saved").stat().st_size)
+    torch.testing.assert_close(*results, rtol=0, atol=0)
+    assert sizes[0] < sizes[1]
+
+
+@pytest.mark.parametrize(
+    ("name", "damage", "message"),
+    [
+        ("cores", lambda codes: codes[1:], "cores has 1087 values of int8, but the layer in int8 needs 1088 of int8"),
+        ("cores", lambda codes: codes.float(), "cores has 1088 values of float32"),
+        ("block_scales", lambda _: None, "block_scales has 0 values"),
+        ("bond_scales", lambda scales: scales * torch.inf, "decodes to .*, expected finite codes and scales"),
+        ("quantization", lambda _: None, "there are scales, but the field 'quantization' is missing"),
+        ("quantization", lambda values: [2, *values[1:]], "has the layout version 2"),
+        ("quantization", lambda values: [1, 4, *values[2:]], "has the format 4"),
+        ("in_modes", lambda modes: modes[::-1], "quantization describes the layer 4x3x8 -> 5x4x6, .* expected 8x3x4"),
+    ],
+)
+def test_bad_quantised_fields_are_refused(tmp_path, name, damage, message):
+    fields = quantized_fields(ttfuse.quantize(ttfuse.TTLinear.from_cores(*random_weights()), "int8").state_dict)
+    engine = Engine(tmp_path, TT_PLUGIN)
+    with pytest.raises(RuntimeError, match=f"log: QTensorFormerPlugin_TRT: .*{message}"):
+        engine.build({**fields, name: damage(fields[name])}, [[torch.ones(2, IN_FEATURES)]]) and engine.run()
 
 
 def test_the_fields_of_a_stored_engine_still_open(tmp_path, device):

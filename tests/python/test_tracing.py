@@ -81,6 +81,41 @@ def test_export_saves_one_operator_with_dynamic_tokens(make_layer, strict):
     assert_linear(torch.export.load(io.BytesIO(file.getvalue())).module()(x), x, *weights)
 
 
+@pytest.mark.parametrize(
+    "schema",
+    [
+        "ttfuse::linear(Tensor x, Tensor[] cores, Tensor? bias, int[] ranks, SymInt? rank, int activation,"
+        " Tensor? residual, Tensor? device_ranks=None) -> Tensor",
+        "ttfuse::frozen_linear(Tensor x, Tensor resident, int[] spec, int engine_id, SymInt? rank, int activation,"
+        " Tensor? residual, Tensor? device_ranks=None) -> Tensor",
+        "ttfuse::frozen_linear_with_grad(Tensor x, Tensor resident, int[] spec, int engine_id, SymInt? rank,"
+        " Tensor? residual, Tensor? device_ranks) -> Tensor",
+        "tensorrt_llm::QTensorFormerPlugin_TRT(Tensor x, Tensor? active_ranks, Tensor state, int[] state_key,"
+        " int[] in_modes, int[] out_modes, int max_tt_rank, int active_rank=9223372036854775807, int[] bonds=[],"
+        ' int[] ranks=[], str activation="none", int max_workspace_bytes=0, int max_resident_bytes=-1) -> Tensor',
+    ],
+    ids=lambda schema: schema.partition("(")[0],
+)
+def test_the_calls_in_saved_programs_keep_their_meaning(schema):
+    saved = torch._C.parse_schema(schema)
+    assert torch._C._get_schema(saved.name, "").is_backward_compatible_with(saved)
+
+
+def test_tracing_runs_the_operator_s_checks(make_layer):
+    layer = make_layer(*random_weights())
+    with pytest.raises(RuntimeError, match=r"x has shape \[2, 95\], but input modes \[4, 3, 8\] need 96 columns"):
+        torch.export.export(layer, (torch.ones(2, 95),))
+
+
+def test_a_layer_compiles_for_tokens_that_the_data_selects(make_layer):
+    layer, x = make_layer(*random_weights()), torch.randn(4, 2, IN_FEATURES)
+
+    def routed(x):
+        return layer(x[x[:, 0, 0] > 0])
+
+    assert torch.equal(torch.compile(routed, backend="aot_eager", fullgraph=True)(x), routed(x))
+
+
 def test_opcheck():
     cores, bias = random_weights()
     resident = ttfuse.FrozenTTLinear(cores, bias).resident

@@ -24,6 +24,7 @@ struct Attribute {
   std::string name;
   Value initial;  ///< Its type, and unless it is required its default.
   bool required;
+  int revision = 0;  ///< As for an Input.
 
   [[nodiscard]] bool holds_weights() const { return std::holds_alternative<WeightArray>(initial); }
 };
@@ -36,6 +37,11 @@ Attribute required(std::string name) {
 template <class T>
 Attribute with_default(std::string name, std::type_identity_t<T> value = {}) {
   return {std::move(name), std::move(value), false};
+}
+
+inline Attribute in_revision(int revision, Attribute attribute) {
+  attribute.revision = revision;
+  return attribute;
 }
 
 /// A value for each declared attribute, in order and of its type. The declarations outlive it.

@@ -1,4 +1,4 @@
-// The steps of a call, for adapters. `inputs` are always the connected ones.
+// The steps of a call, for adapters. `inputs` end with the last one that is connected.
 #pragma once
 
 #include "ttfuse/ops/operator.hpp"
@@ -7,6 +7,7 @@ namespace ttfuse::ops {
 
 /// The first combination that starts with `inputs`, or null.
 const Combination* find_combination(const Definition& definition, std::span<const Format> inputs);
+const Combination* find_combination(const Definition& definition, const Descriptions& inputs);
 
 /// Throws, with what is allowed, unless the operator takes these inputs.
 std::span<const Format> output_formats(const Definition& definition, std::span<const Format> inputs);
@@ -22,6 +23,9 @@ Task make_task(Device device, const Descriptions& inputs, const Descriptions& ou
 /// The operator's methods of these names, with the device current.
 void run(const Operator& op, const Task& task);
 void finish_state(const Operator& op, Device device, void* state, Stream stream);
+
+/// Runs an operator with an announced output on a GPU, and returns that count as soon as it is known.
+int64_t run_until_announced(const Operator& op, Task& task);
 
 /// The GPU that is current on this thread. Throws, with the cause, if there is none.
 Device current_gpu();

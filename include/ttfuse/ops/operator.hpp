@@ -48,11 +48,18 @@ class Operator {
 struct Input {
   std::string name;
   bool optional = false;  ///< Only the last inputs may be.
+  /// Its last dimension is packed, but its rows may lie View::row_stride elements apart. That spares a host a copy.
+  bool strided_rows = false;
+  /// Raised for what is added to a released operator. PyTorch takes that last, so older calls keep their meaning.
+  int revision = 0;
 };
 
 struct Output {
   std::string name;
   std::optional<size_t> aliased_input = {};
+  /// For one count. If Task::announcement is set, a GPU also stores the count there, once and as early as it can. The
+  /// host then need not wait for the rest of the run.
+  bool announced = false;
 };
 
 /// A format for each input and then each output. The first combination that fits the inputs gives the outputs theirs.

@@ -9,8 +9,9 @@
 
 namespace ttfuse::ops {
 
-/// `character` is for the fields that hold text.
-enum class Type { f32, f16, bf16, f64, i8, i32, i64, character };
+/// `character` is for the fields that hold text. `absent` stands for an optional input that is left out ahead of one
+/// that is given.
+enum class Type { f32, f16, bf16, f64, i8, i32, i64, character, absent };
 
 size_t size_of(Type type);
 /// As PyTorch spells it, such as "float32".
@@ -43,7 +44,8 @@ struct View {
   /// In the linear order, whatever the layout. A counted size stands at its bound, and the kernel packs its results as
   /// if it stood at the count.
   std::vector<int64_t> shape;
-  void* data = nullptr;  ///< Aligned only to the type.
+  void* data = nullptr;    ///< Aligned only to the type.
+  int64_t row_stride = 0;  ///< See Input::strided_rows. 0 means packed.
 
   [[nodiscard]] int64_t elements() const {
     return std::reduce(shape.begin(), shape.end(), int64_t{1}, std::multiplies{});
@@ -65,7 +67,8 @@ struct Task {
   size_t workspace_bytes = 0;
   const void* state = nullptr;  ///< See Operator::bind.
   Stream stream = nullptr;
-  int threads = 0;  ///< CPU threads. 0 takes OpenMP's setting.
+  int threads = 0;                  ///< CPU threads. 0 takes OpenMP's setting.
+  int64_t* announcement = nullptr;  ///< See Output::announced.
 };
 
 }  // namespace ttfuse::ops

@@ -16,6 +16,8 @@ namespace {
 Device current_gpu() { refuse(); }
 void on_gpu::with_current(int, const std::function<void()>&) { refuse(); }
 void on_gpu::copy(const Task&, const void*, void*, size_t) { refuse(); }
+int64_t* on_gpu::blank_announcement() { refuse(); }
+int64_t on_gpu::await_announcement(const Task&) { refuse(); }
 void on_gpu::add_scalar(const Task&, float, int) { refuse(); }
 void on_gpu::nonzero(const Task&) { refuse(); }
 void on_gpu::circular_pad(const Task&, const Padding&, int) { refuse(); }

@@ -26,19 +26,40 @@ struct PadParams {
   Axis axes[kMaxAxes + 1];
 };
 
-template <class Bits, class Index>
-__device__ Index row_offset(const PadParams<Bits, Index>& p, Index row) {
-  Index offset = 0;
+/// A row of y, and where its source starts in x.
+template <class Index>
+struct Row {
+  Index number, offset;
+  Index index, source;  // Along axis 1.
+
+  template <class Params>
+  __device__ Row(const Params& p, Index row) : number(row) {
+    Index outer, laps;
+    p.axes[1].size(outer, index, row);
+    p.axes[1].period(laps, source, index + p.axes[1].shift);
+    offset = source * p.axes[1].stride;
 #pragma unroll 1
-  for (int k = 1; k < p.axis_count; ++k) {
-    Index outer, index, laps, source;
-    p.axes[k].size(outer, index, row);
-    p.axes[k].period(laps, source, index + p.axes[k].shift);
-    offset += source * p.axes[k].stride;
-    row = outer;
+    for (int k = 2; k < p.axis_count; ++k) {
+      Index own_index, own_source;
+      p.axes[k].size(outer, own_index, Index(outer));
+      p.axes[k].period(laps, own_source, own_index + p.axes[k].shift);
+      offset += own_source * p.axes[k].stride;
+    }
   }
-  return offset;
-}
+
+  /// A warp's threads meet the ends of rows at different steps, so this is short: it divides only at an end of axis 1.
+  template <class Params>
+  __device__ void advance(const Params& p) {
+    ++number;
+    if (++index == p.axes[1].size.divisor) {
+      *this = Row(p, number);
+      return;
+    }
+    const Index next = source + 1 == p.axes[1].period.divisor ? 0 : source + 1;
+    offset += (next - source) * p.axes[1].stride;
+    source = next;
+  }
+};
 
 template <class Bits, class Index>
 __global__ __launch_bounds__(1024) void circular_pad_kernel(const __grid_constant__ PadParams<Bits, Index> p) {
@@ -46,10 +67,10 @@ __global__ __launch_bounds__(1024) void circular_pad_kernel(const __grid_constan
   const Index first = (Index(blockIdx.x) * Index(blockDim.x) + Index(threadIdx.x)) * kWidth;
   if (first >= p.count) return;
   const auto& line = p.axes[0];
-  Index row, column, laps, source;
-  line.size(row, column, first);
+  Index number, column, laps, source;
+  line.size(number, column, first);
   line.period(laps, source, column + line.shift);
-  Index offset = row_offset(p, row);
+  Row<Index> row(p, number);
 
   // Rows past the end of y wrap round to its first, so every load is inside x.
   cuda::Vector<Bits, kWidth> gathered;
@@ -58,9 +79,9 @@ __global__ __launch_bounds__(1024) void circular_pad_kernel(const __grid_constan
     if (column == line.size.divisor) {
       column = 0;
       source = line.shift;
-      offset = row_offset(p, ++row);
+      row.advance(p);
     }
-    gathered.values[i] = __ldg(p.x + (offset + source));
+    gathered.values[i] = __ldg(p.x + (row.offset + source));
     ++column;
     source = source + 1 == line.period.divisor ? 0 : source + 1;
   }
@@ -80,8 +101,8 @@ void launch_pad(const Task& task, const Padding& padding, int block_size) {
   const int64_t count = task.outputs[0].elements();
   PadParams<Bits, Index> params{task.inputs[0].as<Bits>() + padding.origin, task.outputs[0].as<Bits>(), Index(count),
                                 padding.axis_count};
-  for (int k = 0; k < padding.axis_count; ++k) {
-    const Padding::Axis& axis = padding.axes[k];
+  for (int k = 0; k < std::max(padding.axis_count, 2); ++k) {
+    const Padding::Axis axis = k < padding.axis_count ? padding.axes[k] : Padding::Axis{1, 1, 0, 0};
     params.axes[k] = {Divisor<Index>(Index(axis.size)), Divisor<Index>(Index(axis.period)), Index(axis.shift),
                       Index(axis.stride)};
   }

@@ -1,5 +1,5 @@
-// Two kernels with a block for each chunk (see Marks). x is read once, no block waits for another, and the host learns
-// nothing, so the run can be captured in a graph.
+// Two kernels with a block for each chunk (see Marks). x is read once, no block waits for another, and nothing waits
+// for the host, so the run can be captured in a graph.
 #include <cutlass/fast_math.h>
 
 #include <cub/block/block_reduce.cuh>
@@ -13,7 +13,6 @@ namespace ttfuse::ops::on_gpu {
 namespace {
 
 constexpr int kThreads = Marks::kTile / 32;  // A word of marks for each.
-constexpr int kTileBytes = Marks::kTile / 8;
 
 using BlockReduce = cub::BlockReduce<int, kThreads>;
 using BlockScan = cub::BlockScan<int, kThreads, cub::BLOCK_SCAN_WARP_SCANS>;
@@ -25,6 +24,7 @@ struct NonzeroParams {
   Marks marks;
   int32_t* rows;
   int64_t* count;
+  volatile int64_t* announcement;
   int axes;
   cutlass::FastDivmod strides[kMaxAxes], sizes[kMaxAxes];
 
@@ -34,41 +34,44 @@ struct NonzeroParams {
 
 /// On the values' bits, less the sign: a NaN or a subnormal counts, and -0 does not.
 template <class Bits>
-__device__ uint32_t byte_of_marks(const cuda::Vector<Bits, 8>& eight) {
-  uint32_t byte = 0;
-#pragma unroll
-  for (int i = 0; i < 8; ++i) byte |= uint32_t{Bits(eight.values[i] << 1) != 0} << i;
-  return byte;
+__device__ uint32_t mark_of(Bits value) {
+  return Bits(value << 1) != 0 ? 1 : 0;
 }
 
 template <class Bits>
 __global__ __launch_bounds__(kThreads) void mark_kernel(const __grid_constant__ NonzeroParams p) {
-  constexpr int kBytesPerThread = kTileBytes / kThreads;
+  constexpr int kWidth = 16 / sizeof(Bits);
+  constexpr int kLoads = Marks::kTile / kWidth / kThreads;
   __shared__ BlockReduce::TempStorage reduction;
   const auto* x = static_cast<const Bits*>(p.x);
   int count = 0;
   for (int tile = p.first_tile(); tile < p.end_tile(); ++tile) {
-    const int64_t first_byte = int64_t{tile} * kTileBytes + threadIdx.x;
-    cuda::Vector<Bits, 8> loaded[kBytesPerThread];
+    const int first = tile * kLoads * kThreads + threadIdx.x;
+    uint32_t marks[kLoads] = {};
     if (int64_t{tile + 1} * Marks::kTile <= p.elements && reinterpret_cast<uintptr_t>(x) % 16 == 0) {
+      const auto* vectors = reinterpret_cast<const uint4*>(x) + first;
+      cuda::Vector<Bits, kWidth> loaded[kLoads];
 #pragma unroll
-      for (int b = 0; b < kBytesPerThread; ++b)
-        loaded[b] = reinterpret_cast<const cuda::Vector<Bits, 8>*>(x)[first_byte + b * kThreads];
+      for (int v = 0; v < kLoads; ++v) reinterpret_cast<uint4&>(loaded[v]) = __ldg(vectors + v * kThreads);
+#pragma unroll
+      for (int at = 0; at < kLoads * kWidth; ++at)
+        marks[at / kWidth] |= mark_of(loaded[at / kWidth].values[at % kWidth]) << at % kWidth;
     } else {
+#pragma unroll 1  // Unrolled, its registers would cost the usual case blocks.
+      for (int i = 0; i < kWidth; ++i) {
 #pragma unroll
-      for (int b = 0; b < kBytesPerThread; ++b) {
-#pragma unroll
-        for (int i = 0; i < 8; ++i) {
-          const int64_t at = (first_byte + b * kThreads) * 8 + i;
-          loaded[b].values[i] = at < p.elements ? x[at] : Bits{0};
+        for (int v = 0; v < kLoads; ++v) {
+          const int at = (first + v * kThreads) * kWidth + i;
+          marks[v] |= mark_of(at < p.elements ? x[at] : Bits{0}) << i;
         }
       }
     }
+    uint8_t* bytes = p.marks.bits + first * kWidth / 8;
 #pragma unroll
-    for (int b = 0; b < kBytesPerThread; ++b) {
-      const uint32_t byte = byte_of_marks(loaded[b]);
-      p.marks.bits[first_byte + b * kThreads] = byte;
-      count += __popc(byte);
+    for (int v = 0; v < kLoads; ++v) {
+      count += __popc(marks[v]);
+      if constexpr (kWidth == 4) marks[v] |= __shfl_down_sync(~0U, marks[v], 1) << 4;  // Two threads fill a byte.
+      if (threadIdx.x * kWidth % 8 == 0) bytes[v * kThreads * kWidth / 8] = marks[v];
     }
   }
   count = BlockReduce(reduction).Sum(count);
@@ -78,11 +81,19 @@ __global__ __launch_bounds__(kThreads) void mark_kernel(const __grid_constant__ 
 __global__ __launch_bounds__(kThreads) void write_rows_kernel(const __grid_constant__ NonzeroParams p) {
   __shared__ BlockScan::TempStorage scan;
   __shared__ uint16_t found[Marks::kTile];
-  int earlier = 0;
-  for (unsigned chunk = threadIdx.x; chunk < blockIdx.x; chunk += kThreads) earlier += p.marks.counts[chunk];
-  int first_row = 0;
-  BlockScan(scan).ExclusiveSum(earlier, earlier, first_row);  // For its total, which every thread gets.
-  if (blockIdx.x == gridDim.x - 1 && threadIdx.x == 0) *p.count = first_row + p.marks.counts[blockIdx.x];
+  // The first block starts first and has no chunk before it, so it is the one to sum them all.
+  const unsigned chunks = blockIdx.x == 0 ? gridDim.x : blockIdx.x;
+  int sum = 0;
+#pragma unroll
+  for (int step = 0; step < Marks::kMaxChunks; step += kThreads)
+    sum += step + threadIdx.x < chunks ? p.marks.counts[step + threadIdx.x] : 0;
+  int total = 0;
+  BlockScan(scan).ExclusiveSum(sum, sum, total);  // For its total, which every thread gets.
+  if (blockIdx.x == 0 && threadIdx.x == 0) {
+    if (p.announcement != nullptr) *p.announcement = total;
+    *p.count = total;
+  }
+  int first_row = blockIdx.x == 0 ? 0 : total;
   if (p.axes == 0) return;
 
   // Adjacent threads write adjacent indices, and each keeps to one axis, so its divisors stay in registers.
@@ -122,6 +133,7 @@ void nonzero(const Task& task) {
                        Marks(task.workspace),
                        task.outputs[0].as<int32_t>(),
                        task.outputs[1].as<int64_t>(),
+                       task.announcement,
                        tiles == 0 ? 0 : static_cast<int>(x.shape.size())};
   for (int axis = params.axes - 1, stride = 1; axis >= 0; stride *= static_cast<int>(x.shape[axis--])) {
     params.strides[axis] = cutlass::FastDivmod(stride);

@@ -109,6 +109,7 @@ Field field_of(const Attribute& attribute, const Value& value) { return std::vis
 
 std::string signature(const Attributes& attributes) {
   std::string bytes;
+  bytes.reserve(512);  // PyTorch's calls look their operator up by this.
   for (size_t i = 0; i < attributes.values.size(); ++i) {
     const Field field = field_of(attributes.declared[i], attributes.values[i]);
     const std::array<int64_t, 2> header{static_cast<int64_t>(field.type), field.count};

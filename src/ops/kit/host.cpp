@@ -8,10 +8,10 @@
 namespace ttfuse::ops {
 namespace {
 
-std::string text_of(std::span<const Format> formats) {
+std::string text_of(const auto& formats) {
   std::vector<std::string> texts;
-  for (const auto& [type, layout] : formats)
-    texts.push_back(fmt::format("{}{}", to_string(type), layout == Layout::linear ? "" : " channels-last"));
+  for (const auto& each : formats)
+    texts.push_back(fmt::format("{}{}", to_string(each.type), each.layout == Layout::linear ? "" : " channels-last"));
   return fmt::format("({})", fmt::join(texts, ", "));
 }
 
@@ -29,12 +29,14 @@ void check_counts(const Dim& dim, const Descriptions& outputs) {
 
 View view_of(const Description& tensor) {
   View view{tensor.type, tensor.layout, std::vector<int64_t>(tensor.dims.size())};
-  Dim bytes = static_cast<int64_t>(size_of(tensor.type));
+  auto bytes = static_cast<int64_t>(size_of(tensor.type));
   for (size_t axis = 0; axis < view.shape.size(); ++axis) {
-    view.shape[axis] = tensor.dims[axis].evaluate();
-    if (view.shape[axis] < 0)
-      fail(ErrorKind::invalid_argument, "a tensor would have the shape {}", to_string(tensor.dims));
-    bytes = bytes * std::max<int64_t>(view.shape[axis], 1);  // Throws on overflow.
+    const Dim& dim = tensor.dims[axis];
+    const int64_t size = view.shape[axis] = dim.known() ? dim.number() : dim.evaluate();
+    if (size < 0) fail(ErrorKind::invalid_argument, "a tensor would have the shape {}", to_string(tensor.dims));
+    if (__builtin_mul_overflow(bytes, std::max<int64_t>(size, 1), &bytes))
+      fail(ErrorKind::invalid_argument, "the size of a tensor of shape {} does not fit in 64 bits",
+           to_string(tensor.dims));
   }
   return view;
 }
@@ -54,26 +56,43 @@ void with_device(Device device, const auto& work) {
   device.is_cuda() ? on_gpu::with_current(device.index, std::cref(work)) : work();
 }
 
-}  // namespace
-
-const Combination* find_combination(const Definition& definition, std::span<const Format> inputs) {
+const Combination* first_that_fits(const Definition& definition, const auto& inputs) {
   if (inputs.size() > definition.inputs.size()) return nullptr;
+  const auto fits = [](const auto& input, Format format) {
+    return input.type == Type::absent || Format{input.type, input.layout} == format;
+  };
   const auto found = std::ranges::find_if(definition.combinations, [&](const Combination& combination) {
-    return std::equal(inputs.begin(), inputs.end(), combination.begin());
+    return std::equal(inputs.begin(), inputs.end(), combination.begin(), fits);
   });
   return found == definition.combinations.end() ? nullptr : &*found;
 }
 
-std::span<const Format> output_formats(const Definition& definition, std::span<const Format> inputs) {
+std::span<const Format> formats_after(const Definition& definition, const auto& inputs) {
   const size_t least = std::ranges::count(definition.inputs, false, &Input::optional);
   require(inputs.size() >= least && inputs.size() <= definition.inputs.size(), "there are {} inputs, expected {} to {}",
           inputs.size(), least, definition.inputs.size());
-  if (const Combination* found = find_combination(definition, inputs))
+  for (size_t i = 0; i < least; ++i)
+    require(inputs[i].type != Type::absent, "the input '{}' is missing", definition.inputs[i].name);
+  if (const Combination* found = first_that_fits(definition, inputs))
     return std::span(*found).subspan(definition.inputs.size());
   std::vector<std::string> allowed;
   for (const Combination& combination : definition.combinations)
     allowed.push_back(text_of(std::span(combination).first(inputs.size())));
   fail(ErrorKind::invalid_argument, "the inputs are {}, expected {}", text_of(inputs), fmt::join(allowed, " or "));
+}
+
+}  // namespace
+
+const Combination* find_combination(const Definition& definition, std::span<const Format> inputs) {
+  return first_that_fits(definition, inputs);
+}
+
+const Combination* find_combination(const Definition& definition, const Descriptions& inputs) {
+  return first_that_fits(definition, inputs);
+}
+
+std::span<const Format> output_formats(const Definition& definition, std::span<const Format> inputs) {
+  return formats_after(definition, inputs);
 }
 
 std::vector<Format> formats_of(const Descriptions& tensors) {
@@ -84,7 +103,7 @@ std::vector<Format> formats_of(const Descriptions& tensors) {
 }
 
 Descriptions describe_outputs(const Definition& definition, const Operator& op, const Descriptions& inputs) {
-  const std::span<const Format> formats = output_formats(definition, formats_of(inputs));
+  const std::span<const Format> formats = formats_after(definition, inputs);
   Descriptions outputs = op.outputs(inputs);
   require(std::ranges::equal(outputs, formats, {}, &Description::type, &Format::type),
           "the shape function gives other outputs than the operator's combinations do");
@@ -108,6 +127,16 @@ Task make_task(Device device, const Descriptions& inputs, const Descriptions& ou
 
 void run(const Operator& op, const Task& task) {
   with_device(task.device, [&] { op.run(task); });
+}
+
+int64_t run_until_announced(const Operator& op, Task& task) {
+  int64_t count = 0;
+  with_device(task.device, [&] {
+    task.announcement = on_gpu::blank_announcement();
+    op.run(task);
+    count = on_gpu::await_announcement(task);
+  });
+  return count;
 }
 
 void finish_state(const Operator& op, Device device, void* state, Stream stream) {

@@ -22,13 +22,19 @@ void check_arguments(const Definition& definition) {
     check_name(definition, argument);
     require(taken.insert(argument).second, "{} has an input or attribute '{}', but that name is taken", name, argument);
   };
-  for (const Input& input : definition.inputs) take(input.name);
+  for (const Input& input : definition.inputs) {
+    take(input.name);
+    require(input.optional || input.revision == 0, "{} adds the input '{}', expected it to be optional", name,
+            input.name);
+  }
   require(!definition.inputs.empty() && !definition.inputs[0].optional &&
               std::ranges::is_sorted(definition.inputs, {}, &Input::optional),
           "{} must start with a required input, and have its optional ones last", name);
   bool seen_default = false;
   for (const Attribute& attribute : definition.attributes) {
     take(attribute.name);
+    require(!attribute.required || attribute.revision == 0, "{} adds the attribute '{}', expected it to have a default",
+            name, attribute.name);
     if (attribute.holds_weights()) continue;
     require(!attribute.required || !seen_default, "{} has the required attribute '{}' after one with a default", name,
             attribute.name);
@@ -46,6 +52,8 @@ void check_outputs(const Definition& definition) {
             "{} has a combination of {} formats, expected one for each of its {} inputs and {} outputs", name,
             combination.size(), inputs, definition.outputs.size());
   }
+  require(std::ranges::count(definition.outputs, true, &Output::announced) <= 1,
+          "{} announces several outputs, expected at most one", name);
   for (const Output& output : definition.outputs) {
     if (!output.aliased_input) continue;
     require(*output.aliased_input < inputs && !definition.inputs[*output.aliased_input].optional &&

@@ -12,14 +12,15 @@ struct Traits {
 };
 
 const Traits& traits_of(Type type) {
-  static constexpr std::array<Traits, 8> kTraits{{{"float32", 4, DType::f32},
+  static constexpr std::array<Traits, 9> kTraits{{{"float32", 4, DType::f32},
                                                   {"float16", 2, DType::f16},
                                                   {"bfloat16", 2, DType::bf16},
                                                   {"float64", 8, DType::f64},
                                                   {"int8", 1},
                                                   {"int32", 4},
                                                   {"int64", 8},
-                                                  {"text", 1}}};
+                                                  {"text", 1},
+                                                  {"none", 0}}};
   return kTraits.at(static_cast<size_t>(type));
 }
 

@@ -30,7 +30,7 @@ Definition define_nonzero() {
           .name = "nonzero",
           .version = "1",
           .inputs = {{"x"}},
-          .outputs = {{"indices"}, {"count"}},
+          .outputs = {{"indices"}, {.name = "count", .announced = true}},
           .combinations = {{{Type::f32}, {Type::i32}, {Type::i64}}, {{Type::f16}, {Type::i32}, {Type::i64}}},
           .create = create<Nonzero>};
 }
