@@ -17,7 +17,7 @@ import ttfuse
 from cases import ATTN, parse_and_set_up
 from report import print_line
 
-Form = Callable[[Tensor], object]
+Form = Callable[[Tensor], Tensor]
 ROUNDS = 9
 ops = torch.ops.ttfuse
 

@@ -52,7 +52,7 @@ struct BoundCall {
         inputs(describe_in_layouts(definition, arguments.inputs)),
         bound((arguments.state ? bind_once : bind)(definition, arguments.attributes,
                                                    {device_of(first_input), ops::formats_of(inputs)})),
-        planned(definition, *bound.op, arguments.inputs, inputs) {}
+        planned(definition, *bound.op, device_of(first_input), inputs) {}
 };
 
 /// torch.export.load leaves a tensor at any address, and then this is a copy.
@@ -74,7 +74,7 @@ void run_operator(const ops::Definition& definition, const Arguments& arguments,
   OptionalTensor state;
   if (arguments.state)
     task.state = state.emplace(checked_state(*arguments.state, arguments.state_id, call)).const_data_ptr();
-  const std::vector<Tensor> outputs = call.planned.run();
+  const std::vector<Tensor> outputs = call.planned.run(*call.bound.op, arguments.inputs);
   for (size_t i = 0; i < outputs.size(); ++i) {
     if (!definition.outputs[i].aliased_input) *stack++ = from(outputs[i]);
   }
@@ -89,7 +89,8 @@ void prepare_state(const ops::Definition& definition, const Arguments& arguments
   torch::stable::zero_(image);
   op->write_state(static_cast<std::byte*>(image.mutable_data_ptr()));
   torch::stable::copy_(state, image);
-  ops::finish_state(*op, call.planned.task().device, state.mutable_data_ptr(), call.planned.task().stream);
+  const Device device = call.planned.task().device;
+  ops::finish_state(*op, device, state.mutable_data_ptr(), current_stream(device));
   stack[0] = from(state);
   stack[1] = from(state_key(layout.id, arguments.attributes));
 }

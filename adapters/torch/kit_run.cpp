@@ -7,12 +7,19 @@
 #include "ttfuse/ops/host.hpp"
 
 namespace ttfuse::pytorch {
+namespace {
 
-ops::Descriptions describe(const ops::Definition& definition, std::span<const OptionalTensor> tensors) {
+InputTensors up_to_last_given(InputTensors tensors) {
   while (!tensors.back()) tensors = tensors.first(tensors.size() - 1);
+  return tensors;
+}
+
+}  // namespace
+
+ops::Descriptions describe(const ops::Definition& definition, InputTensors tensors) {
   ops::Descriptions inputs;
   inputs.reserve(tensors.size());
-  for (const OptionalTensor& tensor : tensors) {
+  for (const OptionalTensor& tensor : up_to_last_given(tensors)) {
     if (!tensor) {
       inputs.push_back({ops::Type::absent, {}});
       continue;
@@ -42,65 +49,72 @@ void choose_layouts(const ops::Definition& definition, ops::Descriptions& inputs
   ops::output_formats(definition, ops::formats_of(inputs));  // Throws, with what is allowed.
 }
 
-ops::Descriptions describe_in_layouts(const ops::Definition& definition, std::span<const OptionalTensor> tensors) {
+ops::Descriptions describe_in_layouts(const ops::Definition& definition, InputTensors tensors) {
   ops::Descriptions inputs = describe(definition, tensors);
   choose_layouts(definition, inputs);
   return inputs;
 }
 
-PlannedCall::PlannedCall(const ops::Definition& definition, const ops::Operator& op,
-                         std::span<const OptionalTensor> tensors, const ops::Descriptions& inputs)
+PlannedCall::PlannedCall(const ops::Definition& definition, const ops::Operator& op, Device device,
+                         const ops::Descriptions& inputs)
     : definition_(definition),
-      op_(op),
-      tensors_(tensors),
       outputs_(ops::describe_outputs(definition, op, inputs)),
-      task_(ops::make_task(device_of(*tensors[0]), inputs, outputs_)) {
-  task_.stream = current_stream(task_.device);
-  task_.threads = current_threads();
+      task_(ops::make_task(device, inputs, outputs_)) {}
+
+bool PlannedCall::serves(InputTensors tensors) const {
+  const auto matches = [&](const OptionalTensor& tensor, const ops::View& view) {
+    if (!tensor) return view.type == ops::Type::absent;
+    return type_of("an input", *tensor) == view.type && std::ranges::equal(shape_of(*tensor), view.shape) &&
+           device_of(*tensor) == task_.device;
+  };
+  return std::ranges::equal(up_to_last_given(tensors), task_.inputs, matches);
 }
 
-std::vector<Tensor> PlannedCall::run() {
+std::vector<Tensor> PlannedCall::run(const ops::Operator& op, InputTensors tensors) {
+  task_.stream = current_stream(task_.device);
+  task_.threads = current_threads();
   // Temporaries may be freed before the GPU reads them: PyTorch reuses their memory only later on the same stream.
-  std::vector<OptionalTensor> copies;
-  attach_inputs(copies);
+  const std::vector<OptionalTensor> copies = attach_inputs(tensors);
   const auto copy_of = [&](size_t input) { return input < copies.size() ? copies[input] : std::nullopt; };
-  const Tensor& neighbour = *tensors_[0];
+  const Tensor& neighbour = *tensors[0];
   std::vector<Tensor> outputs;
   outputs.reserve(task_.outputs.size());
   for (ops::View& view : task_.outputs) {
     const std::optional<size_t> aliased = definition_.outputs[outputs.size()].aliased_input;
-    outputs.push_back(aliased ? copy_of(*aliased).value_or(*tensors_[*aliased]) : allocate(view, neighbour));
+    outputs.push_back(aliased ? copy_of(*aliased).value_or(*tensors[*aliased]) : allocate(view, neighbour));
     view.data = outputs.back().mutable_data_ptr();
     if (aliased) task_.inputs[*aliased].data = view.data;  // Asking to write may have moved a lazy copy.
   }
   OptionalTensor workspace;
-  task_.workspace_bytes = op_.workspace_bytes(task_);
-  if (task_.workspace_bytes > 0)
-    task_.workspace = workspace.emplace(allocate_bytes(task_.workspace_bytes, neighbour)).mutable_data_ptr();
+  task_.workspace_bytes = op.workspace_bytes(task_);
+  if (task_.workspace_bytes > 0) workspace = allocate_bytes(task_.workspace_bytes, neighbour);
+  task_.workspace = workspace ? workspace->mutable_data_ptr() : nullptr;
 
   std::optional<int64_t> announced;
   if (task_.device.is_cuda() && std::ranges::any_of(definition_.outputs, &ops::Output::announced)) {
-    announced = ops::run_until_announced(op_, task_);
+    announced = ops::run_until_announced(op, task_);
   } else {
-    ops::run(op_, task_);
+    ops::run(op, task_);
   }
 
   for (const ops::Output& output : definition_.outputs) {
     const OptionalTensor changed = output.aliased_input ? copy_of(*output.aliased_input) : std::nullopt;
     if (!changed) continue;
-    Tensor given = *tensors_[*output.aliased_input];
+    Tensor given = *tensors[*output.aliased_input];
     torch::stable::copy_(given, *changed);
   }
   cut_to_counts(outputs, announced);
   return outputs;
 }
 
-void PlannedCall::attach_inputs(std::vector<OptionalTensor>& copies) {
+std::vector<OptionalTensor> PlannedCall::attach_inputs(InputTensors tensors) {
+  std::vector<OptionalTensor> copies;
   for (size_t i = 0; i < task_.inputs.size(); ++i) {
-    if (!tensors_[i]) continue;
+    if (!tensors[i]) continue;
     ops::View& view = task_.inputs[i];
-    const Tensor& given = *tensors_[i];
+    const Tensor& given = *tensors[i];
     view.data = const_cast<void*>(given.const_data_ptr());
+    view.row_stride = 0;
     if (lies_in(view.layout, given)) continue;
     if (definition_.inputs[i].strided_rows && view.layout == ops::Layout::linear)
       view.row_stride = row_stride(given).value_or(0);
@@ -109,6 +123,7 @@ void PlannedCall::attach_inputs(std::vector<OptionalTensor>& copies) {
     Tensor& copy = copies[i].emplace(allocate(view, given));
     view.data = torch::stable::copy_(copy, given).mutable_data_ptr();
   }
+  return copies;
 }
 
 void PlannedCall::cut_to_counts(std::vector<Tensor>& outputs, std::optional<int64_t> announced) const {

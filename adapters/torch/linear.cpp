@@ -1,5 +1,7 @@
 #include "linear.hpp"
 
+#include <map>
+
 #include "kit_run.hpp"
 #include "tt/check.hpp"
 #include "ttfuse/ops/registry.hpp"
@@ -32,14 +34,23 @@ ops::TTLinear::Settings settings_of(const Inputs& inputs, const Runner& runner) 
           inputs.tactic};
 }
 
+/// Decoding repeats its shapes, and is where the host's time shows. So each thread keeps a layer's last checked call.
+/// Of the settings, only whether there is a rank goes into checks that the engine does not repeat.
+PlannedCall& planned_call(const Runner& runner, const ops::TTLinear& op, const Inputs& inputs) {
+  thread_local std::map<std::pair<const Runner*, bool>, std::optional<PlannedCall>> latest;
+  std::optional<PlannedCall>& call = latest[{&runner, inputs.rank.has_value()}];
+  if (call && call->serves(inputs.tensors)) return *call;
+  return call.emplace(definition(), op, runner.engine().device(), describe_in_layouts(definition(), inputs.tensors));
+}
+
 /// Runs on `state`, or else on `borrowed`.
 Tensor run(const Runner& runner, const Inputs& inputs, const void* state, const Weights* borrowed = nullptr) {
   ops::TTLinear::Settings settings = settings_of(inputs, runner);
   settings.borrowed = borrowed;
   const ops::TTLinear op(&runner.layer, settings);
-  PlannedCall call(definition(), op, inputs.tensors, describe_in_layouts(definition(), inputs.tensors));
+  PlannedCall& call = planned_call(runner, op, inputs);
   call.task().state = state;
-  return std::move(call.run()[0]);
+  return std::move(call.run(op, inputs.tensors)[0]);
 }
 
 /// A kernel that learns its rank on the device needs a pack for every rank that it may find.

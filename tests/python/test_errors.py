@@ -64,12 +64,25 @@ def test_bad_weights(cores, bias, message):
             use()
 
 
+def test_a_good_call_does_not_excuse_the_next(make_layer):
+    layer, residual = make_layer(CORES, BIAS), torch.zeros(2, OUT_FEATURES)
+    layer(X, 2, residual=residual)
+    with raises("residual has shape [1, 120], expected [2, 120]"):
+        layer(X, 2, residual=residual[:1])
+    layer(X, 2)
+    with raises("the active rank is 0"):
+        layer(X, 0)
+
+
 def test_mixed_devices(gpu, make_layer):
     layer = make_layer(CORES, BIAS)
     with raises("x is on cuda:0, expected cpu"):
         layer(X.to(gpu))
     with raises("x is on cpu, expected cuda:0"):
         layer.to(gpu)(X)
+    residual = layer(X.to(gpu), residual=layer(X.to(gpu)))
+    with raises("residual is on cpu, expected cuda:0"):
+        layer(X.to(gpu), residual=residual.cpu())
 
 
 def test_a_meta_layer_refuses_real_input(make_layer):

@@ -23,6 +23,12 @@ def test_is_a_snapshot(device, weights):
     assert [buffer.dtype for buffer in frozen.buffers()] == [torch.uint8]
 
 
+def test_calls_of_one_shape_may_differ_in_strides(device, make_layer, weights):
+    layer, wide = make_layer(*weights), torch.randn(3, 2 * IN_FEATURES, device=device)
+    for x in (wide[:, :IN_FEATURES], wide[:, IN_FEATURES:].clone(), wide[:, ::2], wide[:, IN_FEATURES:]):
+        assert_linear(layer(x), x, *weights)
+
+
 def test_is_far_smaller_than_dense(device):
     frozen = ttfuse.TTLinear(4096, 4096, 16, (8, 8, 64), (8, 8, 64), device=device, dtype=torch.bfloat16).freeze()
     assert frozen.resident.nbytes <= 4096 * 4096 * 2 / 8

@@ -11,6 +11,7 @@ from torch.nn import functional
 import ttfuse
 from plugin_host import LIBRARY, TT_PLUGIN
 from reference import IN_FEATURES, assert_linear, random_weights
+from ttfuse._tt_operator import codes_of
 
 pytestmark = pytest.mark.skipif(not LIBRARY.exists(), reason="TENSORRT_ROOT was not set for the build")
 
@@ -26,8 +27,8 @@ class Runtime:
 
     def create(self, plugin, **fields):
         trt, (space, name, version) = self.trt, plugin
-        types = {"int32": trt.PluginFieldType.INT32, "float32": trt.PluginFieldType.FLOAT32}
-        given = [trt.PluginField(key, values, types[values.dtype.name]) for key, values in fields.items()]
+        types = trt.PluginFieldType.__members__
+        given = [trt.PluginField(key, values, types[values.dtype.name.upper()]) for key, values in fields.items()]
         creator = self.registry.get_creator(name, version, space)
         return creator.create_plugin(name, trt.PluginFieldCollection(given), trt.TensorRTPhase.BUILD)
 
@@ -80,6 +81,10 @@ def test_the_real_registry_creates_the_plugins(package):
     core = plugin.get_capability_interface(runtime.trt.PluginCapabilityType.CORE)
     assert (core.plugin_namespace, core.plugin_name, core.plugin_version) == TT_PLUGIN
     assert runtime.create(TT_PLUGIN, cores=np.ones(23, np.float32), **fields) is None
+    layer = ttfuse.TTLinear(4, 4, 3, (2, 2), (2, 2))
+    codes, quantization = codes_of(ttfuse.quantize(layer, "nvfp4").state_dict)
+    fields |= {name: values.numpy() for name, values in codes.items()}
+    assert runtime.create(TT_PLUGIN, quantization=np.array(quantization, np.int32), **fields) is not None
     names = {creator.name for creator in runtime.registry.all_creators if creator.plugin_namespace == "ttfuse"}
     assert names == {"add_scalar", "add_scalar_", "nonzero", "circular_pad"}
 

@@ -10,6 +10,7 @@ namespace {
 
 std::string text_of(const auto& formats) {
   std::vector<std::string> texts;
+  texts.reserve(formats.size());
   for (const auto& each : formats)
     texts.push_back(fmt::format("{}{}", to_string(each.type), each.layout == Layout::linear ? "" : " channels-last"));
   return fmt::format("({})", fmt::join(texts, ", "));
