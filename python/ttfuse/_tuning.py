@@ -56,7 +56,7 @@ def tune(model: nn.Module, tokens: Iterable[int] = (1, 16, 256), ranks: Iterable
         cores, bias = layer._weights()
         core, frozen = cores[0], isinstance(layer, FrozenTTLinear)
         with naming(name):
-            if not has_kernel(core.device, core.dtype):
+            if not has_kernel(core, core.dtype):
                 found = f"{core.dtype} on {core.device}"
                 raise RuntimeError(f"it is {found}, expected float32, float16 or bfloat16 on cpu or cuda to tune")
             spec = layer._spec if isinstance(layer, FrozenTTLinear) else tuple(ops.spec_of(cores, bias, layer.ranks))

@@ -18,21 +18,6 @@ constexpr size_t kLeadingFields = 3;
 /// In the order of Format.
 constexpr std::array kCodeDTypes{"F8_E4M3", "F8_E5M2", "I8", "U8"};
 
-/// One of a core's tensors.
-struct Part {
-  std::string key, dtype;
-  int64_t count;
-};
-
-/// The codes, the block scales and the bond scales. One with a count of 0 is not stored.
-std::array<Part, 3> parts_of(std::string_view layer, size_t k, const CoreShape& shape, Format format) {
-  const std::string key = core_key(layer, k);
-  const auto [code_bytes, block_scales, bond_scales] = formats::core_counts(shape, format);
-  return {{{key, kCodeDTypes.at(static_cast<size_t>(format)), code_bytes},
-           {key + ".block_scales", "F8_E4M3", block_scales},
-           {key + ".bond_scales", "F32", bond_scales}}};
-}
-
 template <class T>
 std::vector<T> copy_of(const Tensor& tensor) {
   std::vector<T> values(tensor.bytes.size() / sizeof(T));
@@ -55,7 +40,17 @@ void check_part(const TensorFile& file, const Part& part) {
           part.dtype, part.count);
 }
 
-Quantization parse(const Tensor& tensor, const std::string& key, size_t core_count) {
+}  // namespace
+
+std::array<Part, 3> parts_of(std::string_view layer, size_t k, const CoreShape& shape, Format format) {
+  const std::string key = core_key(layer, k);
+  const auto [code_bytes, block_scales, bond_scales] = formats::core_counts(shape, format);
+  return {{{key, kCodeDTypes.at(static_cast<size_t>(format)), code_bytes},
+           {key + ".block_scales", "F8_E4M3", block_scales},
+           {key + ".bond_scales", "F32", bond_scales}}};
+}
+
+Quantization parse_quantization(const Tensor& tensor, const std::string& key, size_t core_count) {
   constexpr size_t kMostBytes = 1 << 16;
   require(tensor.dtype == "I32" && !tensor.bytes.empty() && tensor.bytes.size() <= kMostBytes,
           "tensor {} is {} of shape {}, expected a short list of I32", quote(key), tensor.dtype, tensor.shape);
@@ -74,8 +69,6 @@ Quantization parse(const Tensor& tensor, const std::string& key, size_t core_cou
   return {kFormats.at(fields[1]), static_cast<DType>(fields[2]), Shape(std::move(cores))};
 }
 
-}  // namespace
-
 std::optional<Quantization> read_quantization(const TensorFile& file, std::string_view layer, size_t core_count,
                                               std::vector<std::string>& keys) {
   const auto description = file.tensors.find(key_of(layer, kDescription));
@@ -86,7 +79,7 @@ std::optional<Quantization> read_quantization(const TensorFile& file, std::strin
             "tensor {} is missing, expected it in a quantised layer", quote(key_of(layer, kDescription)));
     return {};
   }
-  Quantization found = parse(description->second, keys.emplace_back(description->first), core_count);
+  Quantization found = parse_quantization(description->second, keys.emplace_back(description->first), core_count);
   for (size_t k = 0; k < core_count; ++k) {
     for (const Part& part : parts_of(layer, k, found.shape.cores()[k], found.format)) {
       if (part.count == 0) continue;

@@ -12,6 +12,18 @@ struct Quantization {
   Shape shape;
 };
 
+/// `key` is the tensor's name.
+Quantization parse_quantization(const Tensor& tensor, const std::string& key, size_t core_count);
+
+/// One of a core's tensors.
+struct Part {
+  std::string key, dtype;
+  int64_t count;
+};
+
+/// The codes, the block scales and the bond scales. One with a count of 0 is not stored.
+std::array<Part, 3> parts_of(std::string_view layer, size_t k, const CoreShape& shape, Format format);
+
 /// Absent if the layer's cores are plain values. Checks the tensors of the cores, and adds their names to `keys`.
 std::optional<Quantization> read_quantization(const TensorFile& file, std::string_view layer, size_t core_count,
                                               std::vector<std::string>& keys);
