@@ -1,6 +1,6 @@
 """The other ways to run a TT layer in PyTorch. None of them uses ttfuse."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import partial
 
 import torch
@@ -84,19 +84,21 @@ def tensorly_torch(layer: Layer, cores: Sequence[Tensor]) -> Form:
     return module
 
 
-def tt_peers(layer: Layer, cores: Sequence[Tensor], quick: bool) -> list[tuple[str, Form]]:
-    """Forms that own copies of `cores`. A name comes once for each variant, and its fastest counts."""
+def tt_peers(layer: Layer, cores: Sequence[Tensor], slow: Collection[str]) -> list[tuple[str, Form]]:
+    """Forms that own copies of `cores`: the two that win, and the `slow` ones named.
+
+    A name comes once for each variant, and its fastest counts.
+    """
     cores = [core.clone() for core in cores]
     forms: list[tuple[str, Form]] = [("rebuild_gemm", partial(rebuild_gemm, cores))]
     forms += [("two_gemms", two_gemms(cores, cut)) for cut in likely_cuts(layer)]
-    if quick:
-        return forms
-    forms.append(("einsum", partial(einsum, cores)))
-    if cores[0].is_cuda and len(cores) <= _MOST_COMPILED_CORES:
+    if "einsum" in slow:
+        forms.append(("einsum", partial(einsum, cores)))
+    if "einsum_compiled" in slow and len(cores) <= _MOST_COMPILED_CORES:
         compiled = torch.compile(einsum, dynamic=False)
         torch._dynamo.config.recompile_limit = torch._dynamo.config.accumulated_recompile_limit = 1000
         forms.append(("einsum_compiled", partial(compiled, cores)))
-    if len(cores) <= _MOST_TENSORLY_CORES:
+    if "tensorly_torch" in slow and len(cores) <= _MOST_TENSORLY_CORES:
         forms.append(("tensorly_torch", tensorly_torch(layer, cores)))
     return forms
 

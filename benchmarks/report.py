@@ -28,6 +28,7 @@ def _summary(label: str, rows: Sequence[Row]) -> Row:
         ("best_tt_peer", "ttfuse"),
         ("dense", "ttfuse"),
         ("tensorly_torch", "ttfuse"),
+        ("tensorly_torch", "ttfuse_unfrozen"),
         ("ttfuse_unfrozen", "ttfuse"),
         ("ttfuse", "tuned"),
         ("ttfuse", "floor"),

@@ -20,6 +20,7 @@ from report import Row, print_line, print_means
 from timing import Form, Timer, copies_for
 
 HERE = Path(__file__).parent
+SLOW_PEERS = ("dense_fp8", "einsum", "einsum_compiled", "tensorly_torch")
 MOST_CPU_TOKENS = 256
 
 
@@ -31,6 +32,7 @@ def parse_options() -> argparse.Namespace:
         "--tokens", nargs="+", type=int, help=f"in place of the file's, of which the CPU runs up to {MOST_CPU_TOKENS}"
     )
     parser.add_argument("--quick", action="store_true", help="leave out FP8, the einsum forms and tensorly-torch")
+    parser.add_argument("--also", nargs="+", choices=SLOW_PEERS, default=[], help="of those, for --quick to keep")
     parser.add_argument("--no-unfrozen", action="store_true", help="leave out the unfrozen layer")
     parser.add_argument("--no-workspace", action="store_true", help="give the frozen layer no workspace")
     parser.add_argument("--tuned", action="store_true", help="also time the frozen layer after ttfuse.tune")
@@ -49,17 +51,20 @@ def parse_options() -> argparse.Namespace:
     return options
 
 
+def slow_peers(options: argparse.Namespace) -> list[str]:
+    on_gpu_only = () if options.device == "cuda" else ("dense_fp8", "einsum_compiled")
+    return [name for name in SLOW_PEERS if (name in options.also or not options.quick) and name not in on_gpu_only]
+
+
 def columns_for(options: argparse.Namespace) -> list[str]:
-    on_gpu = options.device == "cuda"
-    slow_peers = ["dense_fp8", "einsum", "einsum_compiled"] if on_gpu else ["einsum"]
     return [
         *["layer", "bonds", "tokens", "dense"],
-        *([] if options.quick else [*slow_peers, "tensorly_torch"]),
+        *slow_peers(options),
         *["two_gemms", "rebuild_gemm", "best_tt_peer", "ttfuse"],
         *([] if options.no_unfrozen else ["ttfuse_unfrozen"]),
         *["speedup", "tactic"],
         *(["tuned", "tuned_tactic", "tuning_ms"] if options.tuned else []),
-        *(["floor"] if on_gpu else ["gflops", "peak_share"]),
+        *(["floor"] if options.device == "cuda" else ["gflops", "peak_share"]),
     ]
 
 
@@ -99,10 +104,11 @@ def measure(layer: Layer, options: argparse.Namespace) -> Iterator[tuple[int, Ro
     device, dtype = options.device, options.dtype
     cores = layer.random_cores(device, dtype)
     copies = [
-        peers.tt_peers(layer, cores, options.quick) + ttfuse_forms(cores, options) for _ in range(copies_for(device))
+        peers.tt_peers(layer, cores, slow_peers(options)) + ttfuse_forms(cores, options)
+        for _ in range(copies_for(device))
     ]
     weights = peers.dense_weights(layer, device, dtype)
-    with_fp8 = device == "cuda" and not options.quick and layer.in_features % 16 == layer.out_features % 16 == 0
+    with_fp8 = "dense_fp8" in slow_peers(options) and layer.in_features % 16 == layer.out_features % 16 == 0
     fp8_forms = [peers.dense_fp8(weight) for weight in weights if with_fp8]
     frozen = freeze(cores, options)
     bonds = "x".join(map(str, layer.bonds))

@@ -29,6 +29,21 @@ MatrixView gathered(Work& work, const MatrixView& from, std::span<const int64_t>
   return to;
 }
 
+/// Packed rows are first added as rows 16 times as long, which gives a GPU enough columns to share out.
+void add_rows(Work& work, const MatrixView& matrix, const MatrixView& sum) {
+  constexpr int64_t kFolds = 16;
+  const auto add = [&](const MatrixView& rows, const MatrixView& to, bool accumulate) {
+    work.multiply({MatrixView::ones(1, rows.rows.count()), rows, to, accumulate});
+  };
+  const int64_t columns = matrix.columns.count();
+  const int64_t long_rows = matrix.rows.count() / kFolds;
+  if (long_rows < kFolds) return add(matrix, sum, true);
+  const MatrixView folded = work.matrix(1, kFolds * columns);
+  add(MatrixView::row_major(matrix.data, matrix.dtype, long_rows, kFolds * columns), folded, false);
+  add(matrix.some_rows(kFolds * long_rows, matrix.rows.count() % kFolds), sum, true);
+  add(MatrixView::row_major(folded.data, folded.dtype, kFolds, columns), sum, true);
+}
+
 LayerSpec checked(LayerSpec spec) {
   require(spec.core_dtype != DType::f64, "the cores have dtype float64, expected float32, float16 or bfloat16");
   return spec;
@@ -101,12 +116,12 @@ struct Backward::State {
     return peak_bytes;
   }
 
-  void add(const Work& work, const Weights& weights, Batch batch, const std::optional<MatrixView>& x_grad,
+  void add(Work work, const Weights& weights, Batch batch, const std::optional<MatrixView>& x_grad,
            const Sums& sums) const {
     batch.rank = spec.shape.active_rank(batch.rank, spec.ranks);
     const int64_t tokens = batch.y_grad.rows.count();
     if (tokens == 0) return;
-    if (sums.bias) work.multiply({MatrixView::ones(1, tokens), batch.y_grad, *sums.bias, true});
+    if (sums.bias) add_rows(work, batch.y_grad, *sums.bias);
     if (!sums.cores.empty()) core_gradients.add(work, weights.cores, batch, sums.cores);
     if (x_grad) work.apply(transposed, train::transposed(weights), batch.rank, batch.y_grad, *x_grad);
   }
