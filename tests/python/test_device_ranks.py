@@ -53,9 +53,9 @@ def test_each_token_gets_its_rank_or_nan(device, make_layer, weights, declared):
 
 
 @pytest.mark.parametrize("values", [[3], PER_TOKEN])
-def test_gradients_leave_out_refused_rows(make_layer, values):
-    layer, rank = make_layer(*random_weights(), (1, 3, 8)), int32(values)
-    x = torch.randn(2, 4, IN_FEATURES, requires_grad=True)
+def test_gradients_leave_out_refused_rows(device, make_layer, weights, values):
+    layer, rank = make_layer(*weights, (1, 3, 8)), int32(values, device)
+    x = torch.randn(2, 4, IN_FEATURES, device=device, requires_grad=True)
     leaves = [x, *(parameter for parameter in layer.parameters() if parameter.requires_grad)]
     results = layer(x, rank), expected_rows(x, *layer._weights(), rank, layer.ranks)
     for found, expected in zip(*(torch.autograd.grad(y.nansum(), leaves) for y in results), strict=True):
@@ -101,6 +101,27 @@ def test_one_cuda_graph_serves_every_rank(gpu, make_layer, shape):
         rank.random_(low, low + 2)
         graph.replay()
         assert_rows(y, expected_rows(x, *weights, rank, layer.ranks))
+
+
+@pytest.mark.parametrize("values", [None, [3], PER_TOKEN])
+def test_a_training_step_can_be_captured_and_compiled(gpu, values):
+    layer = ttfuse.TTLinear.from_cores(*random_weights(device=gpu))
+    x, rank = torch.randn(2, 4, IN_FEATURES, device=gpu), None if values is None else int32(values, gpu)
+
+    def step(forward):
+        return torch.autograd.grad(forward(x, rank).nansum(), list(layer.parameters()))
+
+    torch.cuda.synchronize()
+    with torch.cuda.stream(stream := torch.cuda.Stream()):
+        step(layer)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph(), stream=stream):
+        captured = step(layer)
+    x.normal_()
+    graph.replay()
+    torch.compiler.reset()
+    for gradients in (captured, step(torch.compile(layer, backend="aot_eager", fullgraph=True))):
+        for found, expected in zip(gradients, step(layer), strict=True):
+            assert_close(found, exact(expected))
 
 
 @pytest.mark.parametrize(
