@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 
+#include "ttfuse/format.hpp"
 #include "ttfuse/types.hpp"
 
 namespace ttfuse {
@@ -49,6 +50,8 @@ struct PackLayout {
   int64_t rank;
   int64_t padded_m, padded_k, padded_j, padded_n;
   size_t bytes;
+  /// The format of a second copy of the terms, for 8-bit kernels.
+  std::optional<ttfuse::Format> codes = {};
 
   bool operator==(const PackLayout&) const = default;
 };
@@ -73,6 +76,12 @@ struct Tiling {
   bool operator==(const Tiling&) const = default;
 };
 
+/// The operands of a plan that multiplies in 8 bits.
+struct Compute {
+  Format first;                  ///< Of x and F.
+  std::optional<Format> second;  ///< Of the intermediate and S. Absent if they are BF16.
+};
+
 /// One way to run a layer on a number of tokens at a rank.
 struct Plan {
   Tactic tactic;
@@ -80,6 +89,8 @@ struct Plan {
   int64_t rank;
   Factoring factors;
   Tiling tiling = {};
+  /// Absent if nothing is quantised.
+  std::optional<Compute> compute = {};
   /// Unless this is host, the rank, the arithmetic and the time are those of the highest allowed rank.
   RankSource rank_source = RankSource::host;
   /// Absent if the tactic reads the cores.
@@ -98,6 +109,8 @@ std::string_view to_string(Tactic tactic);
 std::string_view to_string(Side side);
 /// The fields that are set, such as "tokens=2 m=64 n=64".
 std::string to_string(const Tiling& tiling);
+/// "unquantised", a format, or such as "int8, then bfloat16".
+std::string to_string(const std::optional<Compute>& compute);
 /// A few lines for people to read.
 std::string to_string(const Plan& plan);
 

@@ -25,7 +25,7 @@ typedef enum ttfuse_status {
   TTFUSE_INTERNAL_ERROR
 } ttfuse_status;
 
-/* These four are plain integers, so that a wrong value can be refused. */
+/* These five are plain integers, so that a wrong value can be refused. */
 typedef int32_t ttfuse_dtype;
 enum { TTFUSE_DEFAULT_DTYPE, TTFUSE_FLOAT32, TTFUSE_FLOAT16, TTFUSE_BFLOAT16, TTFUSE_FLOAT64 };
 typedef int32_t ttfuse_activation;
@@ -34,6 +34,8 @@ typedef int32_t ttfuse_device_kind;
 enum { TTFUSE_CPU, TTFUSE_CUDA };
 typedef int32_t ttfuse_rank_source;
 enum { TTFUSE_HOST_RANK, TTFUSE_DEVICE_RANK, TTFUSE_RANK_PER_TOKEN };
+typedef int32_t ttfuse_compute;
+enum { TTFUSE_UNQUANTIZED, TTFUSE_COMPUTE_FP8_E4M3, TTFUSE_COMPUTE_INT8 };
 
 typedef struct ttfuse_device {
   ttfuse_device_kind kind;
@@ -62,6 +64,7 @@ typedef struct ttfuse_options {
   ttfuse_dtype dtype;        /* Of x and y. By default the cores' type, or float32 for float64 cores. */
   size_t max_resident_bytes; /* 0 takes the default. The cores and bias are kept whatever it is. */
   int32_t device_ranks;      /* Unless 0, prepares for calls whose ranks are on the device. */
+  ttfuse_compute compute;    /* Lets a call multiply in 8 bits where that is faster. The plan's text tells. */
 } ttfuse_options;
 
 /* Its pointers are valid as long as the layer is. */

@@ -3,6 +3,7 @@
 // One more group feeds them the terms.
 #pragma once
 
+#include "cuda/codes.cuh"
 #include "cuda/kron_passes.cuh"
 #include "cuda/kron_store.cuh"
 #include "cuda/term_ring.cuh"
@@ -33,13 +34,16 @@ class KronBlock {
   using T = typename Mma::Element;
   static constexpr int kTokens = Mma::kTile.tokens, kJ = Mma::kTile.j, kN = Mma::kTile.n;
   using X = XTile<T, kTokens, kJ, Mma::kLeftFirst>;
-  using Sums = float[kTokens][kN / 2];
+  using First = typename Mma::First;
+  using Second = typename Mma::Second;
+  using Sums = SumOf<Second>[kTokens][kN / 2];
+  static constexpr bool kEncodes = sizeof(First) == 1;
 
  public:
   __device__ explicit KronBlock(const KronParams<T, Ranks>& params)
       : p_(params),
         group_(uniform(threadIdx.x / kWarpgroupThreads)),
-        split_log2_(Ranks::kOnDevice ? 0 : p_.split_log2),
+        split_log2_(Ranks::kOnDevice || kEncodes ? 0 : p_.split_log2),
         part_(blockIdx.x & ((1 << split_log2_) - 1)),
         term_begin_(part_ * p_.terms >> split_log2_),
         most_terms_(uniform(((part_ + 1) * p_.terms >> split_log2_) - term_begin_)),
@@ -107,7 +111,7 @@ class KronBlock {
     if (split_log2_ > 0) Inbox{}.open(false, 0);
 
     const uint32_t m_begin = blockIdx.y * kKronRows, n_begin = blockIdx.z * kN;
-    const uint32_t first_row_bytes = p_.padded_k * sizeof(T), second_row_bytes = p_.padded_j * sizeof(T);
+    const uint32_t first_row_bytes = p_.padded_k * sizeof(First), second_row_bytes = p_.padded_j * sizeof(Second);
     const uint32_t first_bytes = min(kKronRows, p_.padded_m - m_begin) * first_row_bytes;
     const uint32_t second_bytes = min(kN, p_.padded_n - n_begin) * second_row_bytes;
     uint32_t index = 0;
@@ -164,19 +168,24 @@ class KronBlock {
     for (Pass pass = passes.next(); pass.exists; pass = passes.next()) {
       const ActiveRank rank = p_.ranks.resolve(p_.factors, p_.terms, pass.rank);
       if (pass.token < p_.input.tokens) {
-        const float scale = rank.load_scale<T>();
-        if (p_.x_buffers == 1)
-          wait_for_copies<0>();
-        else
-          wait_for_copies<1>();
-        Mma::fence_x();
-        sync_warpgroup(group_);
-        Sums y;
-        contract(cursor, own_terms(rank.terms), memory + x_offset, y);
-        if (split_log2_ > 0)
-          return store().store_summed(y, scale, pass.token, inbox, memory + p_.staged_in_group, split_log2_, part_);
-        // The store's barrier shows that every warp is done with this x.
-        store().store(y, scale, pass.token, memory + p_.staged_in_group);
+        if constexpr (kEncodes) {
+          multiply_codes(cursor, pass.token, memory, load_next_x);
+          continue;
+        } else {
+          const float scale = rank.load_scale<T>();
+          if (p_.x_buffers == 1)
+            wait_for_copies<0>();
+          else
+            wait_for_copies<1>();
+          Mma::fence_x();
+          sync_warpgroup(group_);
+          Sums y;
+          contract(cursor, own_terms(rank.terms), memory + x_offset, y);
+          if (split_log2_ > 0)
+            return store().store_summed(y, scale, pass.token, inbox, memory + p_.staged_in_group, split_log2_, part_);
+          // The store's barrier shows that every warp is done with this x.
+          store().store(y, scale, pass.token, memory + p_.staged_in_group);
+        }
       } else if (streams_) {
         // A group with no tokens in this pass still lets the others' terms stream.
 #pragma unroll 1
@@ -185,6 +194,26 @@ class KronBlock {
       load_next_x(memory + x_offset);
       x_offset = (p_.x_buffers - 1) * p_.x_bytes - x_offset;
     }
+  }
+
+  /// One pass of an 8-bit kernel. The products read x's codes, so its one buffer fills again meanwhile.
+  template <class Load>
+  __device__ void multiply_codes(RingCursor& cursor, uint32_t token, uint32_t memory, Load load_next_x) const {
+    const CodeScales pack = *reinterpret_cast<const CodeScales*>(p_.factors - CodePlacement::kScalesBytes);
+    const uint32_t codes = memory + p_.x_bytes;
+    wait_for_copies<0>();
+    const typename Mma::Encoder encoder{memory, codes, p_.padded_k / kCodedDepth, p_.chunks, group_, thread()};
+    const auto scales = encoder.encode(pack, [] { Mma::fence_x(); });
+    load_next_x(memory);
+    Sums sums;
+    contract(cursor, most_terms_, codes, sums, scales);
+    float y[kTokens][kN / 2];
+#pragma unroll
+    for (int g = 0; g < kTokens; ++g) {
+#pragma unroll
+      for (int i = 0; i < kN / 2; ++i) y[g][i] = real_of(sums[g][i]) * scales.output[g];
+    }
+    store().store(y, 1, token, memory + p_.staged_in_group);
   }
 
   __device__ uint32_t acquire(RingCursor& cursor) const { return cursor.acquire(streams_); }
@@ -203,19 +232,23 @@ class KronBlock {
 
   /// A lone warpgroup on a small tile is bound by the instructions that it issues, so the usual depths have loops of
   /// their own, which need no branch on the shape.
-  __device__ void contract(RingCursor& cursor, int terms, uint32_t x, Sums& y) const {
-    if constexpr (Mma::kTile.depth == 2) {
+  __device__ void contract(RingCursor& cursor, int terms, uint32_t x, Sums& y, const auto&... scales) const {
+    if constexpr (kEncodes) {
+      if (kJ > 16 && p_.chunks == 1 && p_.padded_k == 64) return contract_with<4>(cursor, terms, x, y, scales...);
+      if (kJ > 16 && p_.chunks == 1 && p_.padded_k == 128) return contract_with<8>(cursor, terms, x, y, scales...);
+      if (kJ == 16 && p_.chunks == 1 && p_.padded_k == 256) return contract_with<16>(cursor, terms, x, y, scales...);
+    } else if constexpr (Mma::kTile.depth == 2) {
       if (p_.chunks == 1 && p_.padded_k == 64) return contract_with<4>(cursor, terms, x, y);
       if (kJ <= 32 && p_.chunks == 1 && p_.padded_k == 32) return contract_with<2>(cursor, terms, x, y);
     }
-    contract_with<0>(cursor, terms, x, y);
+    contract_with<0>(cursor, terms, x, y, scales...);
   }
 
   /// kSteps is the depth over 16, for one chunk. 0 takes any shape.
   template <int kSteps>
-  __device__ void contract_with(RingCursor& cursor, int terms, uint32_t x, Sums& y) const {
-    using Intermediate = float[kTokens * kJ / 2];
-    const Mma mma(kSteps > 0 ? 16 * kSteps : uniform(p_.padded_k), kSteps > 0 ? kJ : p_.padded_j);
+  __device__ void contract_with(RingCursor& cursor, int terms, uint32_t x, Sums& y, const auto&... scales) const {
+    using Intermediate = SumOf<First>[kTokens * kJ / 2];
+    const Mma mma(kSteps > 0 ? 16 * kSteps : uniform(p_.padded_k), kSteps > 0 ? kJ : p_.padded_j, scales...);
     const int chunks = kSteps > 0 ? 1 : uniform(p_.chunks);
     Step step{acquire(cursor), 0};
     uint32_t spent_stage = 0;  // One that only products still in flight may need.
@@ -224,7 +257,7 @@ class KronBlock {
       mma.template first<kSteps>(t, RingCursor::first_factor(of.stage), x + of.chunk * p_.x_chunk_bytes);
     };
     const auto second = [&](const Intermediate& t) {
-      mma.second(y, t, step.stage + p_.second_in_stage + step.chunk * kJ * kBrickRows * sizeof(T), has_sums);
+      mma.second(y, t, step.stage + p_.second_in_stage + step.chunk * kJ * kBrickRows * sizeof(Second), has_sums);
       has_sums = true;
     };
     // Starts this step's second product and the next step's first. With one intermediate they must go in that order,
@@ -251,7 +284,7 @@ class KronBlock {
       Mma::template wait<0>(t);
       second(t);
       if (spent_stage != 0) release(spent_stage);
-      Mma::template wait<0>(reinterpret_cast<float(&)[kTokens * kN / 2]>(y));
+      Mma::template wait<0>(reinterpret_cast<SumOf<Second>(&)[kTokens * kN / 2]>(y));
       release(step.stage);
     };
 
@@ -284,50 +317,68 @@ __global__ __launch_bounds__((Mma::kMaxGroups + 1) * kWarpgroupThreads, 1) void 
   KronBlock<Mma, Ranks>(params).run();
 }
 
-template <template <class, int, int, int, int, bool> class Mma, class T, const auto& kTiles, class Ranks>
-void launch_kron_with(const Job& job, const Ranks& ranks) {
+template <class T, class Ranks>
+KronParams<T, Ranks> kron_params(const Job& job, const Ranks& ranks) {
   const Tiling& tiling = job.plan.tiling;
   const Factoring& f = job.plan.factors;
   const auto [first, second, elements] = placement_of(job.layout());
-  const KronSmem smem(job.layout(), sizeof(T), tiling);
+  const std::byte* factors = job.factors();
+  OperandBytes operands{sizeof(T), sizeof(T)};
+  int64_t term_bytes = second.term_stride * sizeof(T), second_in_term = second.base * sizeof(T);
+  if (job.plan.compute) {
+    const CodePlacement codes(job.layout(), job.plan.compute->first, job.operands.dtype);
+    factors = static_cast<const std::byte*>(job.pack) + codes.terms;
+    operands = codes.operands;
+    term_bytes = codes.term_bytes;
+    second_in_term = codes.second_in_term;
+  }
+  const KronSmem smem(job.layout(), sizeof(T), operands, tiling);
   const auto bytes = [](int64_t count) { return static_cast<uint32_t>(count); };
-  const KronParams<T, Ranks> params{.factors = reinterpret_cast<const char*>(job.factors()),
-                                    .used_bytes = bytes(f.terms * second.term_stride * sizeof(T)),
-                                    .input = Input(job),
-                                    .padded_k = first.padded_columns,
-                                    .padded_j = second.padded_columns,
-                                    .groups = tiling.warps / 4,
-                                    .lanes = tiling.lanes,
-                                    .first_group = bytes(smem.groups),
-                                    .group_bytes = bytes(smem.group_bytes),
-                                    .x_bytes = bytes(smem.x_bytes),
-                                    .stage_bytes = bytes(smem.stage_bytes),
-                                    .term_bytes = bytes(second.term_stride * sizeof(T)),
-                                    .second_in_term = bytes(second.base * sizeof(T)),
-                                    .second_in_stage = bytes(smem.second_in_stage),
-                                    .padded_m = first.padded_rows,
-                                    .padded_n = second.padded_rows,
-                                    .terms = static_cast<int>(f.terms),
-                                    .split_log2 = std::countr_zero<unsigned>(tiling.split),
-                                    .stages = tiling.stages,
-                                    .chunks = second.padded_columns / tiling.j,
-                                    .x_buffers = bytes(tiling.x_buffers),
-                                    .x_chunk_bytes = bytes(smem.x_chunk_bytes),
-                                    .staged_in_group = bytes(smem.staged_in_group),
-                                    .output = Output<T>(job),
-                                    .ranks = ranks};
-  const auto launch_with = [&]<class Products>(std::type_identity<Products>) {
-    const Grid grid{dim3(tiling.lanes * tiling.split, ceil_div(f.m, kKronRows), ceil_div(f.n, tiling.n)),
-                    dim3(tiling.warps * 32 + kWarpgroupThreads), job.plan.smem_bytes, tiling.split};
-    launch<kron_kernel<Products, Ranks>>(grid, job.call.stream, params);
-  };
-  with_tile<kTiles>({tiling.tokens, tiling.j, tiling.n, tiling.intermediates}, [&](auto index) {
+  return {.factors = reinterpret_cast<const char*>(factors),
+          .used_bytes = bytes(f.terms * term_bytes),
+          .input = Input(job),
+          .padded_k = first.padded_columns,
+          .padded_j = second.padded_columns,
+          .groups = tiling.warps / 4,
+          .lanes = tiling.lanes,
+          .first_group = bytes(smem.groups),
+          .group_bytes = bytes(smem.group_bytes),
+          .x_bytes = bytes(smem.x_bytes),
+          .stage_bytes = bytes(smem.stage_bytes),
+          .term_bytes = bytes(term_bytes),
+          .second_in_term = bytes(second_in_term),
+          .second_in_stage = bytes(smem.second_in_stage),
+          .padded_m = first.padded_rows,
+          .padded_n = second.padded_rows,
+          .terms = static_cast<int>(f.terms),
+          .split_log2 = std::countr_zero<unsigned>(tiling.split),
+          .stages = tiling.stages,
+          .chunks = second.padded_columns / tiling.j,
+          .x_buffers = bytes(tiling.x_buffers),
+          .x_chunk_bytes = bytes(smem.x_chunk_bytes),
+          .staged_in_group = bytes(smem.staged_in_group),
+          .output = Output<T>(job),
+          .ranks = ranks};
+}
+
+template <class Mma, class Ranks>
+void launch_kron_kernel(const Job& job, const Ranks& ranks) {
+  const Tiling& tiling = job.plan.tiling;
+  const Factoring& f = job.plan.factors;
+  const Grid grid{dim3(tiling.lanes * tiling.split, ceil_div(f.m, kKronRows), ceil_div(f.n, tiling.n)),
+                  dim3(tiling.warps * 32 + kWarpgroupThreads), job.plan.smem_bytes, tiling.split};
+  launch<kron_kernel<Mma, Ranks>>(grid, job.call.stream, kron_params<typename Mma::Element>(job, ranks));
+}
+
+template <template <class, int, int, int, int, bool> class Mma, class T, const auto& kTiles, class Ranks>
+void launch_kron_with(const Job& job, const Ranks& ranks) {
+  with_tile<kTiles>(tile_of(job.plan.tiling), [&](auto index) {
     constexpr Tile kTile = kTiles[decltype(index)::value];
     if constexpr (sizeof(T) == 2 && !Ranks::kOnDevice) {
-      if (f.first == Side::left)
-        return launch_with(std::type_identity<Mma<T, kTile.tokens, kTile.j, kTile.n, kTile.depth, true>>{});
+      if (job.plan.factors.first == Side::left)
+        return launch_kron_kernel<Mma<T, kTile.tokens, kTile.j, kTile.n, kTile.depth, true>>(job, ranks);
     }
-    launch_with(std::type_identity<Mma<T, kTile.tokens, kTile.j, kTile.n, kTile.depth, false>>{});
+    launch_kron_kernel<Mma<T, kTile.tokens, kTile.j, kTile.n, kTile.depth, false>>(job, ranks);
   });
 }
 

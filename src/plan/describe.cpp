@@ -37,6 +37,11 @@ std::string to_string(const Tiling& tiling) {
   return fmt::format("{}", fmt::join(set, " "));
 }
 
+std::string to_string(const std::optional<Compute>& compute) {
+  if (!compute) return "unquantised";
+  return fmt::format("{}{}", to_string(compute->first), compute->second ? "" : ", then bfloat16");
+}
+
 std::string to_string(const Plan& plan) {
   const Factoring& f = plan.factors;
   return fmt::format(
@@ -44,6 +49,7 @@ std::string to_string(const Plan& plan) {
       "cut            after {} cores, {} half first: {} terms of {} x {}, then {} x {}\n"
       "factors        {}\n"
       "tiling         {}\n"
+      "compute        {}\n"
       "arithmetic     {:.4g} FLOP\n"
       "predicted      {:.1f} us\n"
       "workspace      {} bytes\n"
@@ -54,8 +60,8 @@ std::string to_string(const Plan& plan) {
       plan.pack_offset ? "packed beforehand"
       : plan.pack      ? "merged into the workspace"
                        : "read from the cores",
-      to_string(plan.tiling), plan.flops, plan.predicted_us, plan.workspace_bytes, plan.resident_bytes,
-      plan.smem_bytes);
+      to_string(plan.tiling), to_string(plan.compute), plan.flops, plan.predicted_us, plan.workspace_bytes,
+      plan.resident_bytes, plan.smem_bytes);
 }
 
 }  // namespace ttfuse

@@ -3,6 +3,7 @@
 
 #include <bit>
 #include <cmath>
+#include <span>
 #include <utility>
 
 #include "plan/cost_model.hpp"
@@ -20,8 +21,12 @@ struct GpuCase {
   const GpuCalibration& fit;
   const Problem& problem;
   const Factoring& factors;
+  std::optional<Compute> compute = {};
 
   [[nodiscard]] int element_bytes() const { return static_cast<int>(size_of(problem.dtype)); }
+  [[nodiscard]] OperandBytes operand_bytes() const {
+    return {compute ? 1 : element_bytes(), compute && compute->second ? 1 : element_bytes()};
+  }
   [[nodiscard]] bool uses_wgmma() const { return gpu.has_wgmma && problem.dtype != DType::f32; }
   [[nodiscard]] bool has_device_ranks() const { return problem.rank_source != RankSource::host; }
   /// The tokens of a tile share their rank.
@@ -60,6 +65,7 @@ struct GpuCase {
             .rank = problem.rank,
             .factors = factors,
             .tiling = tiling,
+            .compute = compute,
             .flops = 2 * static_cast<double>(problem.tokens) * factors.multiply_adds(),
             .predicted_us = predicted_us,
             .smem_bytes = static_cast<size_t>(smem_bytes)};
@@ -69,6 +75,8 @@ struct GpuCase {
 /// Like max, but two limits that are close each cost something, as their overlap is never perfect.
 inline double overlapped(double a, double b) { return std::sqrt(std::sqrt(a * a * a * a + b * b * b * b)); }
 
+/// The tiles that the case has kron kernels for.
+std::span<const Tile> kron_tiles(const GpuCase& c);
 void for_each_kron_plan(const GpuCase& c, const PackLayout& pack, const Visitor<Plan>& visit);
 void for_each_decode_plan(const GpuCase& c, const PackLayout& pack, const Visitor<Plan>& visit);
 void for_each_chain_plan(const GpuCase& c, const Visitor<Plan>& visit);

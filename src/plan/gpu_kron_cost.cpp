@@ -1,9 +1,12 @@
-#include <span>
-
+#include "plan/gpu_code_tiles.hpp"
 #include "plan/gpu_costs.hpp"
 
 namespace ttfuse {
 namespace {
+
+/// The 8-bit kernels' own costs on an H100, in cycles.
+constexpr double kEncodeByte = 0.05;  ///< For each byte of x.
+constexpr double kNarrowColumn = 1;   ///< For each column of an INT8 intermediate.
 
 /// Tensor-core cycles for one warpgroup's two products over one chunk of j.
 double step_cycles(const GpuCase& c, const PackLayout& pack, const Tiling& t) {
@@ -19,7 +22,10 @@ double step_cycles(const GpuCase& c, const PackLayout& pack, const Tiling& t) {
   // A wgmma takes half a cycle a column, unless reading its operands from shared memory takes longer.
   const double first = std::max(width / 2, c.fit.kron_narrow_first * (16 + width / 4));
   const double second = std::max(t.n / 2.0, c.fit.kron_least_second);
-  return c.fit.kron_mma_scale * (k * first + width * second) / 16 + c.fit.kron_step_overhead;
+  const auto [first_bytes, second_bytes] = c.operand_bytes();
+  const double narrowing = c.compute && c.compute->first == Format::int8 ? kNarrowColumn * width : 0;
+  return c.fit.kron_mma_scale * (k * first * first_bytes + width * second * second_bytes) / 32 +
+         c.fit.kron_step_overhead + narrowing / 4;
 }
 
 double predicted_us(const GpuCase& c, const PackLayout& pack, const Tiling& t, const KronSmem& smem, int64_t patches) {
@@ -40,11 +46,11 @@ double predicted_us(const GpuCase& c, const PackLayout& pack, const Tiling& t, c
   const double edges =
       fit.kron_pass +
       t.tokens * t.n * (t.split > 1 ? fit.kron_send + fit.kron_receive / t.split : fit.kron_store * y_misalignment) +
-      x_bytes * fit.kron_load * c.x_misalignment();
-  const bool has_own_loop =
-      t.intermediates == 2 && pack.padded_j == t.j && (pack.padded_k == 64 || (pack.padded_k == 32 && t.j <= 32));
+      x_bytes * (fit.kron_load * c.x_misalignment() + (c.compute ? kEncodeByte : 0));
+  const bool has_own_loop = c.compute || (t.intermediates == 2 && pack.padded_j == t.j &&
+                                          (pack.padded_k == 64 || (pack.padded_k == 32 && t.j <= 32)));
   const auto pass = [&](double groups, bool is_first) {
-    const double unhidden = !is_first && t.x_buffers == 1 ? fit.kron_single_buffer : 0;
+    const double unhidden = !is_first && t.x_buffers == 1 && !c.compute ? fit.kron_single_buffer : 0;
     const double gap = t.intermediates == 1 ? fit.kron_step_gap : fit.kron_overlapped_gap;
     const double alone = steps * overlapped(step + gap, has_own_loop ? fit.kron_least_own_step : fit.kron_least_step) +
                          edges + unhidden + ring;
@@ -67,12 +73,6 @@ double predicted_us(const GpuCase& c, const PackLayout& pack, const Tiling& t, c
                     fit.kron_memory_scale * c.activations_us());
 }
 
-std::span<const Tile> tiles_for(const GpuCase& c) {
-  if (c.has_device_ranks())
-    return c.uses_wgmma() ? std::span<const Tile>(kDeviceRankWgmmaTiles) : kDeviceRankMmaSyncTiles;
-  return c.uses_wgmma() ? std::span<const Tile>(kWgmmaTiles) : kMmaSyncTiles;
-}
-
 /// Completes a tiling whose tile, warps and split are set.
 void offer(const GpuCase& c, const PackLayout& pack, Tiling t, const Visitor<Plan>& visit) {
   const int64_t patches = ceil_div(c.factors.m, t.m) * ceil_div(c.factors.n, t.n);
@@ -82,7 +82,7 @@ void offer(const GpuCase& c, const PackLayout& pack, Tiling t, const Visitor<Pla
   auto smem_limit = static_cast<int64_t>(c.gpu.smem_bytes);
   // Two small blocks on an SM hide each other's waits, as two warpgroups would.
   if (t.split > 1 && one_pass_lanes > most_lanes && t.warps == 4 && c.uses_wgmma() &&
-      max_warpgroups({t.tokens, t.j, t.n, t.intermediates}, true) > 2) {
+      max_warpgroups(tile_of(t), true) > 2) {
     most_lanes = 2 * int64_t{c.gpu.sms_in_clusters.at(t.split)} / (patches * t.split);
     smem_limit = smem_limit / 2 - 1024;
   }
@@ -91,29 +91,40 @@ void offer(const GpuCase& c, const PackLayout& pack, Tiling t, const Visitor<Pla
   t.lanes = static_cast<int>(std::clamp<int64_t>(most_lanes, 1, one_pass_lanes));
   // With device-side ranks the terms always stream, so stages beyond one rank's terms serve the next pass.
   const int64_t terms = c.has_device_ranks() ? kMaxStages : ceil_div(c.factors.terms, t.split);
-  for (t.x_buffers = 1; t.x_buffers <= (t.lanes < one_pass_lanes ? 2 : 1); ++t.x_buffers) {
+  const auto smem_now = [&] { return KronSmem(pack, c.element_bytes(), c.operand_bytes(), t); };
+  // An 8-bit kernel's buffer is free for the next tokens once it is encoded.
+  for (t.x_buffers = 1; t.x_buffers <= (t.lanes < one_pass_lanes && !c.compute ? 2 : 1); ++t.x_buffers) {
     t.stages = 0;
-    const KronSmem bare(pack, c.element_bytes(), t);
+    const KronSmem bare = smem_now();
     const int64_t room = (smem_limit - bare.total) / bare.stage_bytes;
     t.stages = static_cast<int>(std::min({room, terms, int64_t{kMaxStages}}));
     // Aligning what follows the stages can cost one of them.
-    if (KronSmem(pack, c.element_bytes(), t).total > smem_limit) --t.stages;
+    if (smem_now().total > smem_limit) --t.stages;
     if (t.stages < std::min<int64_t>(terms, 1 + t.intermediates)) return;
-    const KronSmem smem(pack, c.element_bytes(), t);
+    const KronSmem smem = smem_now();
     visit(c.plan(Tactic::kron, t, predicted_us(c, pack, t, smem, patches), smem.total));
   }
 }
 
 }  // namespace
 
+std::span<const Tile> kron_tiles(const GpuCase& c) {
+  if (c.compute && c.compute->second) return kCodedTiles;
+  if (c.compute)
+    return c.compute->first == Format::int8 ? std::span<const Tile>(kInt8ThenWideTiles) : kFp8ThenWideTiles;
+  if (c.has_device_ranks())
+    return c.uses_wgmma() ? std::span<const Tile>(kDeviceRankWgmmaTiles) : kDeviceRankMmaSyncTiles;
+  return c.uses_wgmma() ? std::span<const Tile>(kWgmmaTiles) : kMmaSyncTiles;
+}
+
 void for_each_kron_plan(const GpuCase& c, const PackLayout& pack, const Visitor<Plan>& visit) {
   if (c.has_device_ranks() && c.factors.first == Side::left) return;
-  const int64_t most_split = c.has_device_ranks() ? 1 : std::min<int64_t>(kMaxSplit, c.factors.terms);
-  for (const Tile tile : tiles_for(c)) {
+  const int64_t most_split = c.has_device_ranks() || c.compute ? 1 : std::min<int64_t>(kMaxSplit, c.factors.terms);
+  for (const Tile tile : kron_tiles(c)) {
     if (pack.padded_j % tile.j != 0 || !c.allows(tile)) continue;
     const int64_t groups = ceil_div(c.problem.tokens, tile.tokens);
-    for (int warpgroups = 1; warpgroups <= std::min<int64_t>(max_warpgroups(tile, c.uses_wgmma()), groups);
-         ++warpgroups) {
+    const int most_groups = max_warpgroups(tile, c.uses_wgmma(), std::min(c.operand_bytes().second, 2));
+    for (int warpgroups = 1; warpgroups <= std::min<int64_t>(most_groups, groups); ++warpgroups) {
       for (int split = 1; split <= most_split; split *= 2) {
         offer(c, pack,
               {.tokens = tile.tokens,

@@ -6,7 +6,7 @@
 namespace ttfuse {
 namespace {
 
-using Format = PackLayout::Format;
+using PackFormat = PackLayout::Format;
 
 /// Kernels index a half's entries with 32 bits.
 constexpr int64_t kMaxHalfEntries = int64_t{1} << 30;
@@ -14,11 +14,33 @@ constexpr int64_t kMaxHalfEntries = int64_t{1} << 30;
 /// No plan on the pack can be faster: it does at least this arithmetic, at the tensor cores' peak.
 double least_us(const GpuCase& c, const PackLayout& pack) {
   const Factoring& f = c.factors;
-  if (pack.format != Format::terms && pack.format != Format::fragments) return 0;
+  if (pack.format != PackFormat::terms && pack.format != PackFormat::fragments) return 0;
   const double work = static_cast<double>(c.problem.tokens * f.terms) *
                       static_cast<double>(pack.padded_m * pack.padded_j) *
                       static_cast<double>(pack.padded_k + pack.padded_n);
-  return std::min(c.fit.decode_launch_us, c.fit.kron_launch_us) + c.us(work / 2048 / c.gpu.sm_count);
+  return std::min(c.fit.decode_launch_us, c.fit.kron_launch_us) +
+         c.us(work / (pack.codes ? 4096 : 2048) / c.gpu.sm_count);
+}
+
+Compute compute_of(const PackLayout& pack, Format format) {
+  const bool codes_second = coded_bytes(format, pack.padded_k, pack.padded_j).second == 1;
+  return {format, codes_second ? std::optional(format) : std::nullopt};
+}
+
+/// Visits the pack with an 8-bit copy, if the problem asks for one and a kernel can run it.
+void offer_codes(GpuCase c, int64_t padded_j, const Visitor<PackLayout>& visit) {
+  const Factoring& f = c.factors;
+  const std::optional<Format> format = c.problem.compute;
+  if (!format || !c.uses_wgmma() || c.has_device_ranks() || f.first == Side::left) return;
+  PackLayout pack{PackFormat::terms, f, c.problem.rank, round_up(f.m, kBrickRows), round_up(f.k, kCodedDepth), padded_j,
+                  round_up(f.n, 16), 0, format};
+  if (std::max(pack.padded_m * pack.padded_k, pack.padded_n * padded_j) > kMaxHalfEntries) return;
+  // INT8 adds up in 32 bits.
+  if (format == Format::int8 && std::max(pack.padded_k, f.terms * padded_j) > INT32_MAX / (127 * 127)) return;
+  c.compute = compute_of(pack, *format);
+  pack.bytes = CodePlacement(pack, *format, c.problem.dtype).total;
+  const auto divides_j = [&](Tile tile) { return padded_j % tile.j == 0; };
+  if (pack.bytes <= INT32_MAX && std::ranges::any_of(kron_tiles(c), divides_j)) visit(pack);
 }
 
 }  // namespace
@@ -33,13 +55,12 @@ double GpuCase::merge_work(Side side) const {
 }
 
 void GpuModel::for_each_pack(const Problem& problem, const Factoring& f, Visitor<PackLayout> visit) const {
-  const auto offer = [&](Format format, int64_t m, int64_t k, int64_t j, int64_t n) {
+  const auto offer = [&](PackFormat format, int64_t m, int64_t k, int64_t j, int64_t n) {
     if (std::max(m * k, n * j) > kMaxHalfEntries) return;
     PackLayout pack{format, f, problem.rank, m, k, j, n, 0};
-    pack.bytes = pack_header_bytes(problem.dtype) + placement_of(pack).elements * size_of(problem.dtype) +
-                 pack_trailer_bytes(problem.dtype, f.terms);
+    pack.bytes = pack_bytes(pack, problem.dtype);
     // The kron and decode kernels have 32-bit offsets.
-    if ((format == Format::terms || format == Format::fragments) && pack.bytes > INT32_MAX) return;
+    if ((format == PackFormat::terms || format == PackFormat::fragments) && pack.bytes > INT32_MAX) return;
     visit(pack);
   };
   // A tile's j must divide the padded j. Wider tiles are worth some zeros, but not half as much work again.
@@ -47,32 +68,34 @@ void GpuModel::for_each_pack(const Problem& problem, const Factoring& f, Visitor
   for (int64_t j = least_j; j < least_j + 64 && 2 * j < 3 * least_j; j += 16) {
     const auto is_next_multiple = [&](int tile_j) { return j == round_up(f.j, tile_j); };
     if (f.first == Side::right && (is_next_multiple(16) || is_next_multiple(32))) {
-      offer(Format::fragments, round_up(f.m, kDecodeRows), round_up<int64_t>(f.k, 64 / size_of(problem.dtype)), j,
+      offer(PackFormat::fragments, round_up(f.m, kDecodeRows), round_up<int64_t>(f.k, 64 / size_of(problem.dtype)), j,
             round_up(f.n, 16));
     }
     // Only 16-bit values can be transposed on their way to the tensor cores.
     if ((f.first == Side::right || problem.dtype != DType::f32) &&
         std::ranges::any_of(std::array{16, 32, 48, 64}, is_next_multiple)) {
-      offer(Format::terms, round_up(f.m, kBrickRows), round_up(f.k, 16), j, round_up(f.n, 16));
+      offer(PackFormat::terms, round_up(f.m, kBrickRows), round_up(f.k, 16), j, round_up(f.n, 16));
+      offer_codes({gpu_, fit_, problem, f}, j, visit);
     }
   }
-  if (f.m == 1 && f.j == 1) offer(Format::lowrank, 1, round_up(f.k, kPanel), 1, round_up(f.n, kPanel));
-  if (f.m == 1 && f.j == 1 && gpu_.has_library_gemm) offer(Format::lowrank_rows, 1, round_up(f.k, 8), 1, f.n);
-  if (f.first == Side::left && gpu_.has_library_gemm) offer(Format::plain, f.m, f.k, f.j, f.n);
+  if (f.m == 1 && f.j == 1) offer(PackFormat::lowrank, 1, round_up(f.k, kPanel), 1, round_up(f.n, kPanel));
+  if (f.m == 1 && f.j == 1 && gpu_.has_library_gemm) offer(PackFormat::lowrank_rows, 1, round_up(f.k, 8), 1, f.n);
+  if (f.first == Side::left && gpu_.has_library_gemm) offer(PackFormat::plain, f.m, f.k, f.j, f.n);
 }
 
 void GpuModel::for_each_packed_plan(const Problem& problem, const Factoring& factors, const PackLayout& pack,
                                     Visitor<Plan> visit) const {
   const GpuCase c{gpu_, fit_, problem, factors};
   if (least_us(c, pack) > problem.ceiling_us) return;
-  if (pack.format == Format::terms) {
+  if (pack.format == PackFormat::terms) {
     for_each_kron_plan(c, pack, visit);
-  } else if (pack.format == Format::fragments) {
+    if (pack.codes) for_each_kron_plan({gpu_, fit_, problem, factors, compute_of(pack, *pack.codes)}, pack, visit);
+  } else if (pack.format == PackFormat::fragments) {
     for_each_decode_plan(c, pack, visit);
-  } else if (pack.format == Format::lowrank) {
+  } else if (pack.format == PackFormat::lowrank) {
     for_each_lowrank_plan(c, visit);
   } else if (!c.has_device_ranks()) {
-    visit(pack.format == Format::plain ? rebuild_plan(c) : two_gemms_plan(c));
+    visit(pack.format == PackFormat::plain ? rebuild_plan(c) : two_gemms_plan(c));
   }
 }
 
@@ -93,7 +116,11 @@ double GpuModel::pack_us(const Problem& problem, const PackLayout& pack) const {
   const double cycles = work / fit_.merge_rate + fit_.merge_write * static_cast<double>(placement_of(pack).elements);
   const auto steps = static_cast<double>(std::max<int64_t>(f.cut, std::ssize(problem.shape.cores()) - f.cut));
   const double one_pass = fit_.merge_launch_us + steps * fit_.merge_step_us + c.us(cycles / gpu_.sm_count);
-  return problem.dtype == DType::f16 ? 2 * one_pass + fit_.merge_launch_us : one_pass;
+  // Two more kernels, in which an SM takes a whole term at about a value a cycle.
+  const double term_values = real(pack.padded_m * pack.padded_k + pack.padded_n * pack.padded_j);
+  const double codes_us =
+      pack.codes ? 2 * fit_.merge_launch_us + c.us(term_values * real(ceil_div(f.terms, gpu_.sm_count))) : 0;
+  return codes_us + (problem.dtype == DType::f16 ? 2 * one_pass + fit_.merge_launch_us : one_pass);
 }
 
 double GpuModel::multiply_us(DType /*dtype*/, int64_t rows, int64_t columns, int64_t depth) const {

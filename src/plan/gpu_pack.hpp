@@ -117,4 +117,10 @@ constexpr PackPlacement placement_of(const PackLayout& pack) {
   return place(first, Order::terms_last, first_size, first_size * terms);
 }
 
+/// Without an 8-bit copy.
+constexpr size_t pack_bytes(const PackLayout& pack, DType dtype) {
+  return pack_header_bytes(dtype) + placement_of(pack).elements * size_of(dtype) +
+         pack_trailer_bytes(dtype, pack.factors.terms);
+}
+
 }  // namespace ttfuse

@@ -1,7 +1,7 @@
 // The shared memory of each kernel. The planner takes the totals and the launchers take the offsets, all in bytes.
 #pragma once
 
-#include "plan/gpu_pack.hpp"
+#include "plan/gpu_codes.hpp"
 #include "ttfuse/shape.hpp"
 
 namespace ttfuse {
@@ -14,23 +14,32 @@ constexpr int staged_pitch(int columns, int element_bytes) { return columns * el
 /// x lies in strips this wide, whose swizzle repeats every 8 rows.
 inline constexpr int kStripBytes = 128;
 
+constexpr Tile tile_of(const Tiling& t) { return {t.tokens, t.j, t.n, t.intermediates}; }
+
 struct KronSmem {
   static constexpr int kHeaderBytes = 128;       ///< The inboxes' barriers. The stages follow.
   static constexpr int kStageHeaderBytes = 128;  ///< A stage's barriers. F follows.
   int64_t second_in_stage, stage_bytes;
-  int64_t groups;  ///< Then each warpgroup has its x buffers, and its staged patch or, in a cluster, its inbox.
+  int64_t groups;  ///< Then each warpgroup has its x buffers, any codes of x, and its staged patch or its inbox.
   int64_t x_chunk_bytes, x_bytes, staged_in_group, group_bytes = 0;
   int64_t total = 0;
 
   constexpr KronSmem(const PackLayout& pack, int element_bytes, const Tiling& t)
-      : second_in_stage(kStageHeaderBytes + t.m * pack.padded_k * element_bytes),
-        stage_bytes(second_in_stage + t.n * pack.padded_j * element_bytes),
+      : KronSmem(pack, element_bytes, {element_bytes, element_bytes}, t) {}
+
+  constexpr KronSmem(const PackLayout& pack, int element_bytes, OperandBytes operands, const Tiling& t)
+      : second_in_stage(kStageHeaderBytes + t.m * pack.padded_k * operands.first),
+        stage_bytes(second_in_stage + t.n * pack.padded_j * operands.second),
         groups(round_up(kHeaderBytes + t.stages * stage_bytes, 8 * kStripBytes)),
         x_chunk_bytes(pack.factors.first == Side::left
                           ? pack.padded_k * round_up(t.tokens * t.j * element_bytes, kStripBytes)
                           : t.tokens * t.j * round_up(pack.padded_k * element_bytes, kStripBytes)),
         x_bytes(x_chunk_bytes * (pack.padded_j / t.j)),
         staged_in_group(t.x_buffers * x_bytes) {
+    if (operands.first == 1) {
+      x_chunk_bytes /= element_bytes;  // The products read the codes.
+      staged_in_group += x_bytes / element_bytes;
+    }
     const int patch = pack.factors.first == Side::left ? t.m * staged_pitch(t.n, element_bytes)
                                                        : t.n * staged_pitch(t.m, element_bytes);
     const int staged = t.split > 1 ? t.tokens * t.m * t.n * 4 : tokens_per_pass({t.tokens, t.j, t.n}) * patch;

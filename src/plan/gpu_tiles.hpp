@@ -54,8 +54,9 @@ inline constexpr Tile kChainTile{4, 16, 16, 64};
 inline constexpr int kChainWarps = 16;
 
 /// The warpgroups that multiply: as many as the register file holds beside the one that copies.
-constexpr int max_warpgroups(Tile tile, bool has_wgmma) {
-  const int registers = tile.tokens * (tile.n / 2 + tile.j / 4 + tile.depth * tile.j / 2) + (tile.depth - 1) * 16;
+constexpr int max_warpgroups(Tile tile, bool has_wgmma, int second_bytes = 2) {
+  const int operands = (tile.tokens * tile.j / 8 + (tile.depth - 1) * 8) * second_bytes;
+  const int registers = tile.tokens * (tile.n / 2 + tile.depth * tile.j / 2) + operands;
   if (!has_wgmma) return registers <= 80 ? 3 : 2;
   return registers <= 80 && tile.tokens < 4 ? 4 : registers <= 112 ? 3 : 2;
 }

@@ -16,6 +16,7 @@ static_assert(TTFUSE_WORKSPACE_ALIGNMENT == kWorkspaceAlignment && TTFUSE_BEST_T
 // In the order of the values that they are looked up by.
 constexpr std::array kActivations{Activation::none, Activation::relu, Activation::gelu, Activation::silu};
 constexpr std::array kRankSources{RankSource::host, RankSource::device, RankSource::per_token};
+constexpr std::array<std::optional<Format>, 3> kComputes{std::nullopt, Format::fp8_e4m3, Format::int8};
 
 template <class T>
 std::span<const T> checked_list(const T* items, size_t count, size_t limit, std::string_view name) {
@@ -29,6 +30,7 @@ Options to_options(const ttfuse_options* given) {
   if (given->dtype != TTFUSE_DEFAULT_DTYPE) options.dtype = to_dtype(given->dtype);
   if (given->max_resident_bytes > 0) options.max_resident_bytes = given->max_resident_bytes;
   options.device_ranks = given->device_ranks != 0;
+  options.compute = from_code(kComputes, given->compute, "compute");
   return options;
 }
 

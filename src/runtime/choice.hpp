@@ -16,7 +16,9 @@ inline Choice choice_of(const Plan& plan, Device device) {
   const auto number = [](auto value) { return static_cast<int64_t>(value); };
   const PackLayout pack = plan.pack.value_or(PackLayout{});
   const Tiling t = device.is_cuda() ? plan.tiling : Tiling{};
-  return {number(plan.tactic),
+  // A case's name has its 8-bit format, so a choice only says whether it is used.
+  constexpr int64_t kQuantised = 100;
+  return {number(plan.tactic) + (plan.compute ? kQuantised : 0),
           plan.factors.cut,
           number(plan.factors.first),
           number(plan.pack_offset.has_value()),

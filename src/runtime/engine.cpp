@@ -24,10 +24,15 @@ Engine::State::State(LayerSpec layer, const Options& options)
       dtype(options.dtype.value_or(spec.core_dtype == DType::f64 ? DType::f32 : spec.core_dtype)),
       device(options.device),
       backend(backend_of(device)),
-      has_device_ranks(options.device_ranks) {
+      has_device_ranks(options.device_ranks),
+      compute(options.compute) {
   require(dtype != DType::f64, "x has dtype float64, expected float32, float16 or bfloat16");
   require(std::ranges::all_of(spec.ranks, [](int64_t rank) { return rank >= 1; }),
           "the declared ranks are {}, expected each to be at least 1", spec.ranks);
+  if (compute) {
+    require(compute == Format::fp8_e4m3 || compute == Format::int8, "compute is {}, expected fp8-e4m3 or int8",
+            to_string(*compute));
+  }
   // Rounding cores to another narrow type could overflow it, before packing has balanced their scales.
   if (spec.core_dtype != dtype) spec.core_dtype = DType::f32;
   has_plain_cores = spec.core_dtype == dtype && options.max_resident_bytes != 0;
@@ -44,8 +49,9 @@ void Engine::State::lay_out(size_t limit) {
   for (const CoreShape& core : spec.shape.cores())
     core_offsets.push_back(append(core.elements() * size_of(spec.core_dtype)));
   if (spec.has_bias) bias_offset = append(spec.shape.out_features() * size_of(dtype));
-  residency = choose_residency(backend.cost_model(), {spec.shape, dtype, 1, 1, has_plain_cores},
-                               {spec.ranks, resident_bytes, limit, has_device_ranks});
+  Problem layer{spec.shape, dtype, 1, 1, has_plain_cores};
+  layer.compute = compute;
+  residency = choose_residency(backend.cost_model(), layer, {spec.ranks, resident_bytes, limit, has_device_ranks});
   for (const auto& [pack, offset] : residency.packs) resident_bytes = offset + pack.bytes;
 }
 
@@ -56,9 +62,14 @@ void Engine::State::identify() {
   for (const auto& [pack, offset] : residency.packs) {
     mix(id, offset, pack.format, pack.factors.cut, pack.factors.first, pack.rank, pack.padded_m, pack.padded_k,
         pack.padded_j, pack.padded_n);
+    if (pack.codes) mix(id, *pack.codes);
   }
   tuning_name = fmt::format("{} | {} | {} | {}", backend.name(), to_string(spec.shape), to_string(dtype),
                             residency.packs.empty() ? "no packs" : "packs");
+  if (compute) {
+    mix(id, *compute);
+    tuning_name += fmt::format(" | {}", to_string(*compute));
+  }
 }
 
 Operands Engine::State::operands_in(const void* resident, std::span<CoreView, kMaxCores> cores) const {

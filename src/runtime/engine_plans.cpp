@@ -39,8 +39,13 @@ Problem Engine::State::problem(const Call& call) const {
     require(has_device_ranks, "the ranks are on the device, but the layer was not prepared with device_ranks");
     rank = spec.ranks.empty() ? kFullRank : std::ranges::max(spec.ranks);
   }
-  return {spec.shape,      dtype,           spec.shape.active_rank(rank, spec.ranks), std::max<int64_t>(call.tokens, 1),
-          has_plain_cores, call.rank_source};
+  return {.shape = spec.shape,
+          .dtype = dtype,
+          .rank = spec.shape.active_rank(rank, spec.ranks),
+          .tokens = std::max<int64_t>(call.tokens, 1),
+          .has_plain_cores = has_plain_cores,
+          .rank_source = call.rank_source,
+          .compute = compute};
 }
 
 Plan Engine::State::finished(Plan plan, int64_t tokens) const {

@@ -15,6 +15,7 @@ struct Engine::State {
   Device device;
   const Backend& backend;
   bool has_device_ranks;
+  std::optional<Format> compute;
   bool has_plain_cores = false;
   std::vector<size_t> core_offsets;
   size_t bias_offset = 0;

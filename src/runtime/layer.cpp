@@ -1,6 +1,9 @@
 #include "ttfuse/layer.hpp"
 
+#include <cmath>
+
 #include "runtime/backends.hpp"
+#include "tt/check.hpp"
 #include "tt/element.hpp"
 
 namespace ttfuse {
@@ -17,6 +20,16 @@ void fetch(CoreView core, const Weights& owner, const void* to, DType to_dtype) 
   copy_core(core, owner.dtype, const_cast<void*>(to), to_dtype);
 }
 
+/// Codes share their scale, so one such weight would spoil every output.
+void check_finite(const Weights& host) {
+  for (size_t k = 0; k < host.cores.size(); ++k) {
+    std::vector<float> values(host.cores[k].shape.elements());
+    copy_core(host.cores[k], host.dtype, values.data(), DType::f32);
+    require(std::ranges::all_of(values, [](float value) { return std::isfinite(value); }),
+            "core {} holds NaN or infinity, expected finite weights for 8-bit compute", k);
+  }
+}
+
 }  // namespace
 
 Layer::Layer(const Weights& weights, const Options& options)
@@ -25,6 +38,7 @@ Layer::Layer(const Weights& weights, const Options& options)
   std::vector<std::byte> image(resident_.size());
   const Weights held = engine_.weights_in(image.data());
   for (size_t k = 0; k < held.cores.size(); ++k) fetch(weights.cores[k], weights, held.cores[k].data, held.dtype);
+  if (options.compute) check_finite(held);
   if (weights.bias != nullptr) {
     const CoreShape as_row{1, 1, 1, engine_.spec().shape.out_features()};
     fetch(CoreView::contiguous(weights.bias, as_row), weights, held.bias, engine_.dtype());

@@ -58,6 +58,18 @@ static void takes_a_rank_for_each_token(void) {
   ttfuse_layer_destroy(layer);
 }
 
+static void takes_a_format_to_compute_in(void) {
+  ttfuse_layer* layer = NULL;
+  CHECK_FAILS(ttfuse_layer_create(&kWeights, &(ttfuse_options){.compute = 3}, &layer), TTFUSE_INVALID_ARGUMENT,
+              "compute is 3");
+  CHECK_OK(ttfuse_layer_create(&kWeights, &(ttfuse_options){.compute = TTFUSE_COMPUTE_INT8}, &layer));
+  const char* text = NULL;
+  CHECK_OK(ttfuse_layer_plan_text(layer, 1, TTFUSE_FULL_RANK, 0, &text));
+  CHECK(strstr(text, "unquantised") != NULL);
+  runs_every_field_of_a_call(layer);
+  ttfuse_layer_destroy(layer);
+}
+
 static void runs_and_tunes_its_tactics(const ttfuse_layer* layer) {
   const float x[] = {1, 1, 1};
   const ttfuse_call any = {.x = x, .tokens = 1, .rank = 2, .workspace_bytes = TTFUSE_ANY_WORKSPACE};
@@ -215,6 +227,7 @@ int main(int argc, char** argv) {
   describes_itself(layer);
   runs_and_tunes_its_tactics(layer);
   takes_a_rank_for_each_token();
+  takes_a_format_to_compute_in();
   refuses_bad_calls(layer);
   refuses_bad_layers(layer);
   ttfuse_layer_destroy(layer);

@@ -13,6 +13,8 @@ class MmaSync {
 
  public:
   using Element = T;
+  using First = T;
+  using Second = T;
   static constexpr Tile kTile{kTokens, kJ, kN, kIntermediates};
   static constexpr bool kLeftFirst = kIsLeftFirst;
   static constexpr int kMaxGroups = max_warpgroups(kTile, false);

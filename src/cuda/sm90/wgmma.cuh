@@ -23,6 +23,8 @@ class Wgmma {
 
  public:
   using Element = T;
+  using First = T;
+  using Second = T;
   static constexpr Tile kTile{kTokens, kJ, kN, kIntermediates};
   static constexpr bool kLeftFirst = kIsLeftFirst;
   static constexpr int kMaxGroups = max_warpgroups(kTile, true);
@@ -30,8 +32,9 @@ class Wgmma {
   static constexpr int kReleasingLanes = 1;
 
   __device__ static void give_registers() { asm volatile("setmaxnreg.dec.sync.aligned.u32 24;"); }
+  template <int kGroups = kMaxGroups>
   __device__ static void take_registers() {
-    asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kMaxGroups == 2 ? 240 : kMaxGroups == 3 ? 160 : 112));
+    asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kGroups == 2 ? 240 : kGroups == 3 ? 160 : 112));
   }
 
   /// These let the copy engine and the tensor cores see this thread's writes to shared memory.
@@ -54,34 +57,18 @@ class Wgmma {
 
   __device__ Wgmma(int padded_k, int padded_j) : padded_k_(padded_k), padded_j_(padded_j) {}
 
-  /// ptxas fences every wgmma of a rolled loop, so the steps go out in unrolled batches.
-  /// kSteps is their number if it is known, and otherwise 0.
+  /// kSteps is the depth over 16 if that is known, and otherwise 0.
   template <int kSteps>
   __device__ void first(float (&t)[kTokens * kJ / 2], uint32_t f, uint32_t x) const {
     constexpr uint32_t kSwizzled = 1 << 30;
     const Descriptor factor(f, kBrickBytes, padded_k_);
     const Descriptor tokens(x, kLeftFirst ? X::strip_bytes(padded_k_) : 16, kSwizzled | 8 * kStripBytes / 16);
-    const auto batch = [&](uint32_t done, auto count) {
-      cute::warpgroup_arrive();
-#pragma unroll
-      for (uint32_t i = 0; i < count; ++i) {
-        const uint32_t x_offset =
-            kLeftFirst ? (done + i) * 16 * kStripBytes : done * (X::strip_bytes(padded_k_) / 4) + i * 32;
-        issue<FirstAtom>(t, std::make_index_sequence<kTokens * kJ / 2>{}, i > 0 || done > 0,
-                         factor.at((done + i) * 2 * kBrickBytes), tokens.at(x_offset));
-      }
-      cute::warpgroup_commit_batch();
-    };
-    const uint32_t steps = padded_k_ / 16;
-    if (kSteps > 0 || steps == 4) return batch(0, cute::Int<(kSteps > 0 ? kSteps : 4)>{});
-    // Every path ends in a commit, or ptxas could not tell which products a wait covers.
-    uint32_t done = 0;
-#pragma unroll 1
-    for (; done + 4 < steps; done += 4) batch(done, cute::_4{});
-    if (steps % 4 == 0) return batch(done, cute::_4{});
-    if (steps % 4 == 1) return batch(done, cute::_1{});
-    if (steps % 4 == 2) return batch(done, cute::_2{});
-    batch(done, cute::_3{});
+    in_batches<kSteps, 1>(padded_k_ / 16, [&](uint32_t done, uint32_t i) {
+      const uint32_t x_offset =
+          kLeftFirst ? (done + i) * 16 * kStripBytes : done * (X::strip_bytes(padded_k_) / 4) + i * 32;
+      issue<FirstAtom>(t, std::make_index_sequence<kTokens * kJ / 2>{}, i > 0 || done > 0,
+                       factor.at((done + i) * 2 * kBrickBytes), tokens.at(x_offset));
+    });
   }
 
   __device__ void second(float (&y)[kTokens][kN / 2], const float (&t)[kTokens * kJ / 2], uint32_t s,
@@ -90,18 +77,7 @@ class Wgmma {
     uint32_t rounded[kTokens * kJ / 4];
 #pragma unroll
     for (int i = 0; i < kTokens * kJ / 4; ++i) rounded[i] = pack_pair<T>(t[2 * i], t[2 * i + 1]);
-    pin(rounded);
-    cute::warpgroup_arrive();
-#pragma unroll
-    for (int step = 0; step < kJ / 16; ++step) {
-#pragma unroll
-      for (int g = 0; g < kTokens; ++g) {
-        const uint32_t* a = rounded + g * kJ / 4 + step * 4;
-        issue<SecondAtom>(y[g], std::make_index_sequence<kN / 2>{}, accumulate || step > 0, a[0], a[1], a[2], a[3],
-                          factor.at(step * 2 * kBrickBytes));
-      }
-    }
-    cute::warpgroup_commit_batch();
+    multiply_registers<SecondAtom>(y, rounded, factor, accumulate);
   }
 
   /// Waits until at most kPending products are in flight; `ready` are the sums that may then be read.
@@ -111,7 +87,7 @@ class Wgmma {
     (pin(ready), ...);
   }
 
- private:
+ protected:
   /// For bricks, `leading_bytes` runs along the contracted axis, and `high` is the other stride over 16.
   struct Descriptor {
     uint32_t low, high;
@@ -121,8 +97,47 @@ class Wgmma {
     __device__ uint64_t at(uint32_t bytes) const { return uint64_t{high} << 32 | (low + (bytes >> 4)); }
   };
 
-  template <class Atom, size_t... kIndex, class... Operands>
-  __device__ static void issue(float* sums, std::index_sequence<kIndex...>, bool accumulate, Operands... operands) {
+  /// Calls `step(done, i)` for each step done + i of a product. ptxas fences every wgmma of a rolled loop, so they go
+  /// out in unrolled batches. kSteps is their number if it is known, and otherwise 0. kMultiple divides it.
+  template <int kSteps, int kMultiple, class Step>
+  __device__ static void in_batches(uint32_t steps, Step step) {
+    const auto batch = [&](uint32_t done, auto count) {
+      cute::warpgroup_arrive();
+#pragma unroll
+      for (uint32_t i = 0; i < count; ++i) step(done, i);
+      cute::warpgroup_commit_batch();
+    };
+    if (kSteps > 0 || steps == 4) return batch(0, cute::Int<(kSteps > 0 ? kSteps : 4)>{});
+    // Every path ends in a commit, or ptxas could not tell which products a wait covers.
+    uint32_t done = 0;
+#pragma unroll 1
+    for (; done + 4 < steps; done += 4) batch(done, cute::_4{});
+    if (steps % 4 == 0) return batch(done, cute::_4{});
+    if (kMultiple == 1 && steps % 4 == 1) return batch(done, cute::_1{});
+    if (kMultiple == 2 || steps % 4 == 2) return batch(done, cute::_2{});
+    batch(done, cute::_3{});
+  }
+
+  /// The second product, from each token's rounded intermediate. A step takes four registers.
+  template <class Atom, class Sum, int kCount>
+  __device__ static void multiply_registers(Sum (&y)[kTokens][kN / 2], uint32_t (&rounded)[kCount], Descriptor factor,
+                                            bool accumulate) {
+    pin(rounded);
+    cute::warpgroup_arrive();
+#pragma unroll
+    for (int step = 0; step < kCount / kTokens / 4; ++step) {
+#pragma unroll
+      for (int g = 0; g < kTokens; ++g) {
+        const uint32_t* a = rounded + g * kCount / kTokens + step * 4;
+        issue<Atom>(y[g], std::make_index_sequence<kN / 2>{}, accumulate || step > 0, a[0], a[1], a[2], a[3],
+                    factor.at(step * 2 * kBrickBytes));
+      }
+    }
+    cute::warpgroup_commit_batch();
+  }
+
+  template <class Atom, class Sum, size_t... kIndex, class... Operands>
+  __device__ static void issue(Sum* sums, std::index_sequence<kIndex...>, bool accumulate, Operands... operands) {
     Atom::fma(operands..., sums[kIndex]..., static_cast<cute::SM90::GMMA::ScaleOut>(accumulate));
   }
 
