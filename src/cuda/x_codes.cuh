@@ -108,12 +108,22 @@ class XCodes {
     return reinterpret_cast<const Piece&>(words);
   }
 
+  /// In magnitude, with any sign. NaN wins.
+  __device__ static Pair larger(Pair a, Pair b) {
+    uint32_t& bits = reinterpret_cast<uint32_t&>(a);
+    if constexpr (std::is_same_v<T, __half>)
+      asm("max.NaN.xorsign.abs.f16x2 %0, %0, %1;" : "+r"(bits) : "r"(reinterpret_cast<uint32_t&>(b)));
+    else
+      asm("max.NaN.xorsign.abs.bf16x2 %0, %0, %1;" : "+r"(bits) : "r"(reinterpret_cast<uint32_t&>(b)));
+    return a;
+  }
+
   /// As the bits of a float, in which NaN is the largest of all.
   __device__ void share_largest() const {
     Pair largest{};
-    const auto take = [](Pair& into, const Piece& piece) {
-      const auto larger = [&](int i) { return __hmax2_nan(__habs2(piece.values[i]), __habs2(piece.values[i + 1])); };
-      into = __hmax2_nan(into, __hmax2_nan(larger(0), larger(2)));
+    const auto take = [&](const Piece& piece) {
+      const Pair* pairs = piece.values;
+      largest = larger(largest, larger(larger(pairs[0], pairs[1]), larger(pairs[2], pairs[3])));
     };
     if constexpr (kTokens == 1) {
       // The pieces that this thread copied, for which it need not wait for the others.
@@ -121,16 +131,16 @@ class XCodes {
 #pragma unroll 1
       for (int strip = strips * chunks; strip > 0; --strip, from += kTileStripBytes) {
 #pragma unroll
-        for (int row = 0; row < kAcross; row += kWarpgroupThreads / 8) take(largest, load(from + row * kStripBytes));
+        for (int row = 0; row < kAcross; row += kWarpgroupThreads / 8) take(load(from + row * kStripBytes));
       }
     } else {
       sync_warpgroup(group);
       for_each_run([&](const Piece(&run)[2], uint32_t) {
-        take(largest, run[0]);
-        take(largest, run[1]);
+        take(run[0]);
+        take(run[1]);
       });
     }
-    share(__float_as_uint(float(__hmax_nan(largest.x, largest.y))), 0);
+    share(__float_as_uint(unpack(larger(largest, __lowhigh2highlow(largest))).x) & 0x7fffffff, 0);
   }
 
   /// Returns the square of the longest row that it met, if that is wanted. A row is then one strip.

@@ -5,8 +5,19 @@ namespace ttfuse {
 namespace {
 
 /// The 8-bit kernels' own costs on an H100, in cycles.
-constexpr double kEncodeByte = 0.05;  ///< For each byte of x.
-constexpr double kNarrowColumn = 1;   ///< For each column of an INT8 intermediate.
+constexpr double kEncodePass = 400;
+constexpr double kEncodeByte = 0.05;
+/// For each column of an integer intermediate, on its way to INT8 or to BF16.
+constexpr double kNarrowColumn = 0.55, kWidenColumn = 0.4;
+/// Accuracy is not given up for a gain that may be the model's own error.
+constexpr double kLeastCodedGain = 1.04;
+
+/// Whether the kernel has a loop for this depth alone.
+bool has_own_loop(const GpuCase& c, const PackLayout& pack, const Tiling& t) {
+  if (pack.padded_j != t.j) return false;
+  if (c.compute) return t.j == 16 ? pack.padded_k == 256 : pack.padded_k <= 128;
+  return t.intermediates == 2 && (pack.padded_k == 64 || (pack.padded_k == 32 && t.j <= 32));
+}
 
 /// Tensor-core cycles for one warpgroup's two products over one chunk of j.
 double step_cycles(const GpuCase& c, const PackLayout& pack, const Tiling& t) {
@@ -23,9 +34,10 @@ double step_cycles(const GpuCase& c, const PackLayout& pack, const Tiling& t) {
   const double first = std::max(width / 2, c.fit.kron_narrow_first * (16 + width / 4));
   const double second = std::max(t.n / 2.0, c.fit.kron_least_second);
   const auto [first_bytes, second_bytes] = c.operand_bytes();
-  const double narrowing = c.compute && c.compute->first == Format::int8 ? kNarrowColumn * width : 0;
+  const bool is_int8 = c.compute && c.compute->first == Format::int8;
+  const double narrowing = is_int8 ? (second_bytes == 1 ? kNarrowColumn : kWidenColumn) * width : 0;
   return c.fit.kron_mma_scale * (k * first * first_bytes + width * second * second_bytes) / 32 +
-         c.fit.kron_step_overhead + narrowing / 4;
+         c.fit.kron_step_overhead + narrowing;
 }
 
 double predicted_us(const GpuCase& c, const PackLayout& pack, const Tiling& t, const KronSmem& smem, int64_t patches) {
@@ -46,14 +58,12 @@ double predicted_us(const GpuCase& c, const PackLayout& pack, const Tiling& t, c
   const double edges =
       fit.kron_pass +
       t.tokens * t.n * (t.split > 1 ? fit.kron_send + fit.kron_receive / t.split : fit.kron_store * y_misalignment) +
-      x_bytes * (fit.kron_load * c.x_misalignment() + (c.compute ? kEncodeByte : 0));
-  const bool has_own_loop = c.compute || (t.intermediates == 2 && pack.padded_j == t.j &&
-                                          (pack.padded_k == 64 || (pack.padded_k == 32 && t.j <= 32)));
+      x_bytes * fit.kron_load * c.x_misalignment() + (c.compute ? kEncodePass + x_bytes * kEncodeByte : 0);
+  const double least_step = has_own_loop(c, pack, t) ? fit.kron_least_own_step : fit.kron_least_step;
   const auto pass = [&](double groups, bool is_first) {
     const double unhidden = !is_first && t.x_buffers == 1 && !c.compute ? fit.kron_single_buffer : 0;
     const double gap = t.intermediates == 1 ? fit.kron_step_gap : fit.kron_overlapped_gap;
-    const double alone = steps * overlapped(step + gap, has_own_loop ? fit.kron_least_own_step : fit.kron_least_step) +
-                         edges + unhidden + ring;
+    const double alone = steps * overlapped(step + gap, least_step) + edges + unhidden + ring;
     // The groups drift into step, so some of one group's waiting is never filled by the others.
     const double together =
         groups * (steps * step + edges * fit.kron_exposed) + fit.kron_lockstep * (alone - steps * step);
@@ -102,7 +112,8 @@ void offer(const GpuCase& c, const PackLayout& pack, Tiling t, const Visitor<Pla
     if (smem_now().total > smem_limit) --t.stages;
     if (t.stages < std::min<int64_t>(terms, 1 + t.intermediates)) return;
     const KronSmem smem = smem_now();
-    visit(c.plan(Tactic::kron, t, predicted_us(c, pack, t, smem, patches), smem.total));
+    const double us = predicted_us(c, pack, t, smem, patches) * (c.compute ? kLeastCodedGain : 1);
+    visit(c.plan(Tactic::kron, t, us, smem.total));
   }
 }
 

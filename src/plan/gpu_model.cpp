@@ -35,8 +35,9 @@ void offer_codes(GpuCase c, int64_t padded_j, const Visitor<PackLayout>& visit) 
   PackLayout pack{PackFormat::terms, f, c.problem.rank, round_up(f.m, kBrickRows), round_up(f.k, kCodedDepth), padded_j,
                   round_up(f.n, 16), 0, format};
   if (std::max(pack.padded_m * pack.padded_k, pack.padded_n * padded_j) > kMaxHalfEntries) return;
-  // INT8 adds up in 32 bits.
-  if (format == Format::int8 && std::max(pack.padded_k, f.terms * padded_j) > INT32_MAX / (127 * 127)) return;
+  // Longer sums would drift in FP8, whose tensor cores keep only some 14 bits of them, and in the end overflow in INT8.
+  constexpr int64_t kLongestSum = 16384;
+  if (std::max(pack.padded_k, f.terms * padded_j) > kLongestSum) return;
   c.compute = compute_of(pack, *format);
   pack.bytes = CodePlacement(pack, *format, c.problem.dtype).total;
   const auto divides_j = [&](Tile tile) { return padded_j % tile.j == 0; };

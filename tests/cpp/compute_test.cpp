@@ -119,7 +119,8 @@ TEST_P(Codes, EveryTileIsRightOnAwkwardShapesAndSlices) {
   for (const Shape& shape :
        {shape_of({64, 64}, {9, 70}, {7}), shape_of({86, 43}, {131, 3}, {6}), shape_of({121, 62}, {17, 8}, {4}),
         shape_of({86, 128}, {7, 16}, {5}), shape_of({64, 180}, {12, 9}, {9}), shape_of({16, 256}, {19, 65}, {8}),
-        shape_of({43, 20}, {5, 33}, {1}), shape_of({60, 8, 8}, {10, 6, 7}, {6, 5})}) {
+        shape_of({43, 20}, {5, 33}, {1}), shape_of({64, 64}, {8, 9}, {256}),
+        shape_of({60, 8, 8}, {10, 6, 7}, {6, 5})}) {
     const TestLayer source = layer_of(shape, true);
     const Layer layer = prepared(source);
     const Values x = input_of(shape);
@@ -139,6 +140,20 @@ TEST_P(Codes, EveryTileIsRightOnAwkwardShapesAndSlices) {
   }
   const bool is_int8 = std::get<Format>(GetParam()) == Format::int8;
   EXPECT_EQ(tiles.size(), kCodedTiles.size() + (is_int8 ? kInt8ThenWideTiles.size() : kFp8ThenWideTiles.size()));
+}
+
+TEST_P(Codes, TheirPackAlsoServesTheUnquantisedKernel) {
+  for (const Shape& shape : kinds_) {
+    const TestLayer source = layer_of(shape);
+    const Layer layer = prepared(source);
+    const Values x = input_of(shape);
+    const Values expected = source.expected(x);
+    std::vector<Plan> plans = layer.engine().plans(kTokens);
+    std::erase_if(plans, [](const Plan& plan) { return plan.compute || !plan.pack || !plan.pack->codes; });
+    ASSERT_FALSE(plans.empty());
+    for (const Plan& plan : varied_plans(random_, plans, 4))
+      ASSERT_LT(relative_error(run(layer, plan, x), expected), tolerance(dtype())) << to_string(plan);
+  }
 }
 
 TEST_P(Codes, EachTokenAndTermHasItsOwnScale) {
