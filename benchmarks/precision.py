@@ -8,22 +8,19 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+import compute
 import ttfuse
 from cases import ATTN, parse_and_set_up, read_layers
+from report import Row
 from timing import Timer, copies_for
 
 FORMATS = ["fp8-e4m3", "fp8-e5m2", "int8", "nvfp4"]
 _LAYER_TOKENS = 16
 _GEMM_ROWS = (1, 256)
-_OUTLIER_CHANNELS = 8
 
 
 def _state(cores: list[Tensor]) -> dict[str, Tensor]:
     return {f"cores.{k}": core for k, core in enumerate(cores)}
-
-
-def _relative(found: Tensor, expected: Tensor) -> float:
-    return float((found - expected).norm() / expected.norm())
 
 
 def storage(states: list[dict[str, Tensor]], format: str) -> dict[str, str]:
@@ -39,18 +36,22 @@ def storage(states: list[dict[str, Tensor]], format: str) -> dict[str, str]:
     }
 
 
-def over_dense(plain: ttfuse.TTLinear, loaded: ttfuse.TTLinear, format: str) -> dict[str, str]:
-    """The layer's output error, over that of a GEMM whose W and x are both in the format."""
+def storage_over_dense(plain: ttfuse.TTLinear, loaded: ttfuse.TTLinear, format: str) -> dict[str, str]:
     weight = plain.to_dense().float()
-    normal = torch.randn(256, plain.in_features, device=weight.device).bfloat16()
-    outliers = normal.clone()
-    outliers[:, :_OUTLIER_CHANNELS] *= 100
-    cells = {}
-    for name, x in [("normal", normal), ("outliers", outliers)]:
-        a, b = (ttfuse.quantize_matrix(matrix, format).dequantize() for matrix in (x, weight))
-        exact = x.float() @ weight.T
-        cells[f"over dense, {name}"] = f"{_relative(loaded(x), exact) / _relative(a @ b.T, exact):.2f}"
-    return cells
+    x = torch.randn(256, plain.in_features, device=weight.device).bfloat16()
+    return {f"over dense, {kind}": f"{ratio:.2f}" for kind, ratio in compute.over_dense(loaded, weight, x, format)}
+
+
+def compute_cells(rows: list[Row], name: str) -> dict[str, str]:
+    speed_ups = [float(row[f"16-bit/{name}"]) for row in rows]
+    return {
+        "compute speed": f"{statistics.geometric_mean(speed_ups):.2f}x",
+        "slowest and fastest": f"{min(speed_ups):.2f}x, {max(speed_ups):.2f}x",
+        **{
+            f"compute over dense, {kind}": f"{max(float(row[f'{name} {kind}']) for row in rows):.2f}"
+            for kind in ("normal", "outliers")
+        },
+    }
 
 
 def layer_us(layer: ttfuse.TTLinear, device: str) -> float:
@@ -81,14 +82,18 @@ def main() -> None:
     table = {}
     for format in FORMATS:
         loaded.load_state_dict(ttfuse.quantize(plain, format).state_dict)
-        table[format] = cells = storage(states, format) | over_dense(plain, loaded, format)
+        table[format] = cells = storage(states, format) | storage_over_dense(plain, loaded, format)
         cells["layer speed"] = f"{layer_us(plain, device) / layer_us(loaded, device):.2f}x"
         for rows in _GEMM_ROWS:
             speed = "" if format == "int8" else f"{gemm_speed_up(plain.to_dense().contiguous(), rows, format):.2f}x"
             cells[f"GEMM speed, m = {rows}"] = speed
+    if device == "cuda":
+        cases = [compute.measure(layer, compute.TOKENS, torch.bfloat16) for layer in compute.main_cases()]
+        for name, format in compute.FORMATS.items():
+            table[format] |= compute_cells(cases, name)
     print("| |", " | ".join(f"`{format}`" for format in table), "|\n|---" + "|---" * len(table) + "|")
     for measure in table[FORMATS[0]]:
-        print("|", " | ".join([measure, *(cells[measure] for cells in table.values())]), "|")
+        print("|", " | ".join([measure, *(cells.get(measure, "") for cells in table.values())]), "|")
 
 
 if __name__ == "__main__":

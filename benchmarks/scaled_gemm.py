@@ -12,7 +12,7 @@ import accuracy
 import ttfuse
 from cases import parse_and_set_up
 from report import Row, print_line
-from timing import Timer, copies_for
+from timing import Timer, copies_for, in_turn
 
 COLUMNS = ["m", "n", "k", "algos", "bf16", "scaled_mm", "ttfuse", "tuned", "bf16/tuned", "scaled_mm/tuned"]
 _CHECKED_ROWS = 16
@@ -41,16 +41,21 @@ def measure(m: int, weight: Tensor, format: str, dtype: torch.dtype) -> Row:
     bs = [ttfuse.quantize_matrix(copy, format) for copy in weights]
     runner, alpha = ttfuse.ScaledGemmRunner(dtype), a.scale * bs[0].scale
 
-    def ours(b: ttfuse.QuantizedMatrix) -> Callable[[Tensor], Tensor]:
-        return lambda x: runner.run_gemm(x, b.codes, alpha, a.block_scales, b.block_scales)
+    def ours(b: ttfuse.QuantizedMatrix, algo: int = -1) -> Callable[[Tensor], Tensor]:
+        return lambda x: runner.run_gemm(x, b.codes, alpha, a.block_scales, b.block_scales, algo=algo)
 
     row: Row = {"m": m, "n": n, "k": k, "algos": runner.get_num_heuristic_algos(a.codes, bs[0].codes)}
-    row["bf16"] = timer([functools.partial(torch.nn.functional.linear, weight=copy) for copy in weights])
-    if _has_scaled_mm(format, device):
-        row["scaled_mm"] = timer([functools.partial(_scaled_mm, a, b, dtype) for b in bs], codes)
-    row["ttfuse"] = timer([ours(b) for b in bs], codes)
     runner.tune(a.codes, bs[0].codes)
-    row["tuned"] = tuned = timer([ours(b) for b in bs], codes)
+    linears = [functools.partial(torch.nn.functional.linear, weight=copy) for copy in weights]
+    forms = {
+        "bf16": functools.partial(timer, linears),
+        "ttfuse": functools.partial(timer, [ours(b, algo=0) for b in bs], codes),
+        "tuned": functools.partial(timer, [ours(b) for b in bs], codes),
+    }
+    if _has_scaled_mm(format, device):
+        forms["scaled_mm"] = functools.partial(timer, [functools.partial(_scaled_mm, a, b, dtype) for b in bs], codes)
+    row |= in_turn(forms) if device == "cuda" else {name: timing() for name, timing in forms.items()}
+    tuned = float(row["tuned"])
     exact = a.dequantize()[:_CHECKED_ROWS].double() @ bs[0].dequantize().double().T
     accuracy.check("ttfuse", f"{m} x {n} x {k}", ours(bs[0])(a.codes)[:_CHECKED_ROWS], exact)
     return row | {f"{peer}/tuned": float(row[peer]) / max(tuned, 0.01) for peer in ("bf16", "scaled_mm") if peer in row}

@@ -3,7 +3,7 @@
 import functools
 import statistics
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import torch
 from torch import Tensor
@@ -58,6 +58,19 @@ def _wall_us(call: Callable[[int], object]) -> float:
         call(len(times))
         times.append((time.perf_counter() - start) * 1e6)
     return statistics.median(times)
+
+
+def in_turn(timings: Mapping[str, Callable[[], float]], rounds: int = 3) -> dict[str, float]:
+    """Medians over rounds that each start with another form, so that a throttled clock slows them all alike."""
+    names = list(timings)
+    times: dict[str, list[float]] = {name: [] for name in names}
+    for first in range(rounds):
+        for i in range(len(names)):
+            name = names[(first + i) % len(names)]
+            # A short call's graph can be 0.7 us faster for following another form's, so each follows its own.
+            timings[name]()
+            times[name].append(timings[name]())
+    return {name: statistics.median(found) for name, found in times.items()}
 
 
 class Timer:
