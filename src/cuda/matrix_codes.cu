@@ -1,3 +1,4 @@
+#include "cuda/block_largest.cuh"
 #include "cuda/launch.cuh"
 #include "cuda/matrix_codes.hpp"
 #include "formats/block.hpp"
@@ -55,20 +56,21 @@ __device__ void store_block(const formats::Block& floats, float scale, void* mat
   }
 }
 
-/// Until scale_kernel has run, the scale's memory holds the bits of the largest magnitude.
-template <class T>
-__global__ __launch_bounds__(kThreads) void largest_kernel(const QuantizeCall call) {
+/// Scales order like their bits, with NaN last, so the largest of the blocks' scales is the matrix's. Unless there is
+/// only one block, the scale starts at 0.
+template <class Codec, class T>
+__global__ __launch_bounds__(kThreads) void scale_kernel(const QuantizeCall call) {
   int32_t largest = 0;
   for_each_item(call.rows * call.columns / kBlock, [&](int64_t block) {
     largest = max(largest, formats::largest_bits(load_block<T>(call.values, block).data(), kBlock));
   });
-  largest = __reduce_max_sync(0xFFFFFFFF, largest);
-  if (threadIdx.x % warpSize == 0) atomicMax(reinterpret_cast<int32_t*>(call.scale), largest);
-}
-
-template <class Codec>
-__global__ void scale_kernel(float* scale) {
-  *scale = formats::tensor_scale<Codec>(__float_as_int(*scale));
+  largest = largest_in_block<kThreads>(largest);
+  if (threadIdx.x > 0) return;
+  const float scale = formats::tensor_scale<Codec>(largest);
+  if (gridDim.x == 1)
+    *call.scale = scale;
+  else
+    atomicMax(reinterpret_cast<int32_t*>(call.scale), __float_as_int(scale));
 }
 
 template <class Codec, class T>
@@ -105,12 +107,13 @@ __global__ __launch_bounds__(kThreads) void decode_matrix_kernel(const DecodePar
 }  // namespace
 
 void launch_find_scale(const QuantizeCall& call, Stream stream) {
-  check(cudaMemsetAsync(call.scale, 0, sizeof(float), static_cast<cudaStream_t>(stream)), "clear a scale");
-  with_element(call.dtype, [&]<class T>(T) {
-    launch<largest_kernel<T>>(grid_for(call.rows * call.columns / kBlock), stream, call);
-  });
+  // A few rounds in one block take less time than clearing the scale for many.
+  const int64_t items = call.rows * call.columns / kBlock;
+  const Grid grid = grid_for(items <= 4 * kThreads ? 1 : items);
+  if (grid.blocks.x > 1)
+    check(cudaMemsetAsync(call.scale, 0, sizeof(float), static_cast<cudaStream_t>(stream)), "clear a scale");
   formats::with_codec(call.format, [&]<class Codec>(Codec) {
-    launch<scale_kernel<Codec>>({1, 1}, stream, call.scale);
+    with_element(call.dtype, [&]<class T>(T) { launch<scale_kernel<Codec, T>>(grid, stream, call); });
   });
 }
 

@@ -149,11 +149,12 @@ def test_weights_that_are_not_finite(device, format, bad):
 
 @pytest.mark.parametrize("format", FORMATS)
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
-def test_a_gpu_writes_the_bits_of_the_cpu(gpu, format, dtype):
-    stored = torch.randn(1 + 300 * 4112).to(dtype)
+@pytest.mark.parametrize("rows", [3, 300])
+def test_a_gpu_writes_the_bits_of_the_cpu(gpu, format, dtype, rows):
+    stored = torch.randn(1 + rows * 4112).to(dtype)
     for offset in (0, 1):
         ours, theirs = (
-            ttfuse.quantize_matrix(values[offset:][: 300 * 4112].view(300, -1), format)
+            ttfuse.quantize_matrix(values[offset:][: rows * 4112].view(rows, -1), format)
             for values in (stored.to(gpu), stored)
         )
         assert all(torch.equal(as_bytes(a), as_bytes(b)) for a, b in zip(ours, theirs, strict=True) if a is not None)

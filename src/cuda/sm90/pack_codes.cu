@@ -1,5 +1,6 @@
 // Writes the 8-bit copy of a 16-bit pack, with a block for each term. The terms are added up unscaled, so they share
 // one scale, and a smaller term takes the root of its size on each side: that wastes the fewest levels.
+#include "cuda/block_largest.cuh"
 #include "cuda/codes.cuh"
 #include "cuda/launch.cuh"
 #include "cuda/vector.cuh"
@@ -29,12 +30,8 @@ struct CodeParams {
 };
 
 /// Of values that are not negative. NaN is the largest of all.
-__device__ float largest_in_block(float value) {
-  __shared__ int32_t warps[kThreads / 32];
-  __syncthreads();
-  warps[threadIdx.x / 32] = __reduce_max_sync(~0U, formats::magnitude_bits(value));
-  __syncthreads();
-  return formats::from_bits(__reduce_max_sync(~0U, warps[threadIdx.x % 32]));
+__device__ float largest_size(float value) {
+  return formats::from_bits(largest_in_block<kThreads>(formats::magnitude_bits(value)));
 }
 
 template <class T>
@@ -43,7 +40,7 @@ __device__ float largest_of(const CodeParams<T>& p, const HalfPlacement& half) {
   int32_t largest = 0;
   for (int i = threadIdx.x; i < half.padded_rows * half.padded_columns; i += kThreads)
     largest = max(largest, formats::magnitude_bits(float(values[i])));
-  return largest_in_block(largest < formats::kInfinityBits ? formats::from_bits(largest) : NAN);
+  return largest_size(largest < formats::kInfinityBits ? formats::from_bits(largest) : NAN);
 }
 
 template <class T>
@@ -61,7 +58,7 @@ __global__ __launch_bounds__(kThreads) void measure_terms_kernel(const __grid_co
     for (int apart = 1; apart < 8; apart *= 2) square += __shfl_xor_sync(~0U, square, apart);
     longest = fmaxf(longest, square);
   }
-  const TermSizes sizes{first_max, unit * sqrtf(largest_in_block(longest)), largest_of(p, p.second)};
+  const TermSizes sizes{first_max, unit * sqrtf(largest_size(longest)), largest_of(p, p.second)};
   if (threadIdx.x == 0) p.sizes()[blockIdx.x] = sizes;
 }
 
@@ -87,12 +84,13 @@ __device__ void write_half(const CodeParams<T>& p, const HalfPlacement& half, bo
 template <class T, class Code>
 __global__ __launch_bounds__(kThreads) void encode_terms_kernel(const __grid_constant__ CodeParams<T> p) {
   constexpr float kLargestCode = kIsInteger<Code> ? formats::Int8::kMax : formats::E4M3::kMax;
+  // Times 0, so that a NaN in F is not lost.
   const auto weight = [](const TermSizes& term) { return term.first_norm * term.second_max + 0 * term.first_max; };
   const auto largest_over_terms = [&](auto of) {
     int32_t largest = 0;
     for (int term = threadIdx.x; term < p.terms; term += kThreads)
       largest = max(largest, formats::magnitude_bits(of(p.sizes()[term])));
-    return largest_in_block(formats::from_bits(largest));
+    return largest_size(formats::from_bits(largest));
   };
   const float heaviest = largest_over_terms(weight);
   const bool codes_second = p.codes.operands.second == 1;
