@@ -84,7 +84,7 @@ void print_text(const Engine& engine, const std::vector<Result>& results) {
   std::vector<Row> rows{{"tokens", "rank", "tactic", "ttfuse us", "dense us", "speed-up", "cores", "smaller", "error"}};
   for (const auto& [plan, us, error, dense_us] : results) {
     const size_t bytes = core_bytes(engine, plan.rank);
-    rows.push_back({fmt::to_string(plan.tokens), fmt::to_string(plan.rank), std::string(to_string(plan.tactic)),
+    rows.push_back({fmt::to_string(plan.tokens), fmt::to_string(plan.rank), tactic_label(plan),
                     fmt::format("{:.1f}", us), dense_us ? fmt::format("{:.1f}", *dense_us) : "-",
                     dense_us ? fmt::format("{:.2f}x", *dense_us / us) : "-", format_bytes(bytes),
                     fmt::format("{:.1f}x", static_cast<double>(dense_bytes(engine)) / static_cast<double>(bytes)),
@@ -114,8 +114,10 @@ Json json_report(const Engine& engine, const std::vector<Result>& results) {
 void check_errors(DType dtype, const std::vector<Result>& results) {
   const std::map<DType, double> bounds{{DType::f32, 1e-5}, {DType::f16, 2e-3}, {DType::bf16, 1e-2}};
   for (const Result& result : results) {
-    require(result.error < bounds.at(dtype), "the error for {} tokens at rank {} is {:.1e}, expected below {} for {}",
-            result.plan.tokens, result.plan.rank, result.error, bounds.at(dtype), to_string(dtype));
+    const Plan& plan = result.plan;
+    const double bound = plan.compute ? 0.1 : bounds.at(dtype);
+    require(result.error < bound, "the error for {} tokens at rank {} is {:.1e}, expected below {} for {}", plan.tokens,
+            plan.rank, result.error, bound, plan.compute ? to_string(plan.compute->first) : to_string(dtype));
   }
 }
 

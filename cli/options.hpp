@@ -32,12 +32,15 @@ class Placement {
   void add_options(CLI::App& command);
 
   [[nodiscard]] Device device() const { return device_ ? *device_ : best_device(); }
-  [[nodiscard]] Options options(std::optional<DType> dtype) const { return {device(), dtype, max_resident_bytes_}; }
+  [[nodiscard]] Options options(std::optional<DType> dtype) const {
+    return {.device = device(), .dtype = dtype, .max_resident_bytes = max_resident_bytes_, .compute = compute_};
+  }
   [[nodiscard]] size_t max_workspace_bytes() const { return max_workspace_bytes_; }
 
  private:
   std::optional<Device> device_;
   std::optional<size_t> max_resident_bytes_;
+  std::optional<Format> compute_;
   size_t max_workspace_bytes_ = kAnyWorkspace;
 };
 

@@ -23,10 +23,9 @@ void print_candidates(const std::vector<Plans>& cases, bool numbered) {
   for (const Plans& plans : cases) {
     for (int number = 0; const Plan& plan : plans) {
       const std::string prefix = numbered ? fmt::format("{} ", number++) : "";
-      rows.push_back({fmt::to_string(plan.tokens), fmt::to_string(plan.rank),
-                      prefix + std::string(to_string(plan.tactic)), fmt::to_string(plan.factors.cut),
-                      std::string(to_string(plan.factors.first)), std::string(factor_source(plan)),
-                      to_string(plan.tiling), fmt::format("{:.3g}", plan.flops),
+      rows.push_back({fmt::to_string(plan.tokens), fmt::to_string(plan.rank), prefix + tactic_label(plan),
+                      fmt::to_string(plan.factors.cut), std::string(to_string(plan.factors.first)),
+                      std::string(factor_source(plan)), to_string(plan.tiling), fmt::format("{:.3g}", plan.flops),
                       fmt::format("{:.1f}", plan.predicted_us), format_bytes(plan.workspace_bytes),
                       format_bytes(plan.smem_bytes)});
     }

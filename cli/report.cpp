@@ -61,6 +61,11 @@ Json json_of(const LayerSpec& spec) {
           {"parameters", shape.parameters()}};
 }
 
+std::string tactic_label(const Plan& plan) {
+  return fmt::format("{}{}", to_string(plan.tactic),
+                     plan.compute ? fmt::format(" {}", to_string(plan.compute->first)) : "");
+}
+
 Json json_of(const Plan& plan) {
   return {{"tokens", plan.tokens},
           {"rank", plan.rank},
@@ -70,6 +75,7 @@ Json json_of(const Plan& plan) {
           {"terms", plan.factors.terms},
           {"factors", factor_source(plan)},
           {"tiling", to_string(plan.tiling)},
+          {"compute", to_string(plan.compute)},
           {"flops", plan.flops},
           {"predicted_us", plan.predicted_us},
           {"workspace_bytes", plan.workspace_bytes},

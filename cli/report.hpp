@@ -29,6 +29,8 @@ std::string_view factor_source(const Plan& plan);
 Row row_of(const std::string& name, const LayerSpec& spec);
 
 Json json_of(const LayerSpec& spec);
+/// Such as "kron" or "kron int8".
+std::string tactic_label(const Plan& plan);
 Json json_of(const Plan& plan);
 
 /// The layer, its type and its device, which open the reports of `plan` and `bench`.

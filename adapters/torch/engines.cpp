@@ -14,6 +14,7 @@ constexpr int64_t kCoreSize = 3;
 constexpr int64_t kSettingsSize = 3;
 constexpr int64_t kHasBias = 1;
 constexpr int64_t kHasSettings = 2;
+constexpr int64_t kComputeStep = 4;
 /// All that a GPU kernel's table of ranks can address.
 constexpr size_t kMaxTemporaryBytes = size_t{1} << 30;
 
@@ -29,6 +30,7 @@ Runner decode(std::span<const int64_t> spec, Device device, Packs packs) {
     cores.push_back({cores.empty() ? 1 : cores.back().rank_right, rest[0], rest[1], rest[2]});
   }
   Options options{.device = device};
+  if (spec[1] >= kComputeStep) options.compute = kFormats.at(spec[1] / kComputeStep - 1);
   size_t max_workspace_bytes = kAnyWorkspace;
   if (has_settings) {
     options.device_ranks = rest[0] != 0;
@@ -63,7 +65,8 @@ struct SpecOrder {
 Spec encode(const LayerSpec& layer, const Settings& settings) {
   const auto& cores = layer.shape.cores();
   const bool has_settings = settings != Settings{};
-  const int64_t flags = (layer.has_bias ? kHasBias : 0) | (has_settings ? kHasSettings : 0);
+  const int64_t flags = (layer.has_bias ? kHasBias : 0) | (has_settings ? kHasSettings : 0) |
+                        kComputeStep * (1 + settings.compute.value_or(-1));
   Spec spec;
   spec.reserve(kHeaderSize + kCoreSize * cores.size() + kSettingsSize + layer.ranks.size());
   spec.insert(spec.end(), {static_cast<int64_t>(layer.core_dtype), flags, std::ssize(cores)});

@@ -13,13 +13,14 @@ struct Settings {
   bool device_ranks = false;
   std::optional<int64_t> max_resident_bytes = {};
   std::optional<int64_t> max_workspace_bytes = {};
+  std::optional<int64_t> compute = {};  ///< A Format's number.
 
   bool operator==(const Settings&) const = default;
 };
 
-/// A layer as integers: DType, flags (1 for a bias, 2 for settings), the number of cores, (out_mode, in_mode,
-/// rank_right) of each, the three Settings if any is set (-1 for no limit), and then the declared ranks.
-/// Saved graphs hold these lists and python/ttfuse/_operators.py reads them, so the order is fixed.
+/// A layer as integers: DType, flags (1 for a bias, 2 for settings, 4 x (1 + Format) to compute in one), the number of
+/// cores, (out_mode, in_mode, rank_right) of each, the three Settings if any is set (-1 for no limit), and then the
+/// declared ranks. Saved graphs hold these lists and python/ttfuse/_operators.py reads them, so the order is fixed.
 using Spec = std::vector<int64_t>;
 
 Spec encode(const LayerSpec& layer, const Settings& settings = {});

@@ -65,8 +65,9 @@ Weights borrowed(const Cores& cores, const LayerSpec& layer) {
 }
 
 Spec spec_of(const Cores& cores, const OptionalTensor& bias, const Integers& ranks, bool device_ranks,
-             std::optional<int64_t> max_resident_bytes, std::optional<int64_t> max_workspace_bytes) {
-  return encode(layer_of(cores, bias, ranks), {device_ranks, max_resident_bytes, max_workspace_bytes});
+             std::optional<int64_t> max_resident_bytes, std::optional<int64_t> max_workspace_bytes,
+             std::optional<int64_t> compute) {
+  return encode(layer_of(cores, bias, ranks), {device_ranks, max_resident_bytes, max_workspace_bytes, compute});
 }
 
 void check_call(const Tensor& x, const Cores& cores, const OptionalTensor& bias, const OptionalTensor& residual,

@@ -17,7 +17,8 @@ Weights borrowed(const Cores& cores, const LayerSpec& layer);
 
 /// `layer_of` as integers.
 Spec spec_of(const Cores& cores, const OptionalTensor& bias, const Integers& ranks, bool device_ranks,
-             std::optional<int64_t> max_resident_bytes, std::optional<int64_t> max_workspace_bytes);
+             std::optional<int64_t> max_resident_bytes, std::optional<int64_t> max_workspace_bytes,
+             std::optional<int64_t> compute);
 
 /// Throws what `linear` would for these tensors, on any device. Reads no values.
 void check_call(const Tensor& x, const Cores& cores, const OptionalTensor& bias, const OptionalTensor& residual,

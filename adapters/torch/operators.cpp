@@ -52,7 +52,7 @@ STABLE_TORCH_LIBRARY(ttfuse, library) {
   library.def("check_call(Tensor x, Tensor[] cores, Tensor? bias, Tensor? residual, Tensor? device_ranks) -> ()");
   library.def(
       "spec_of(Tensor[] cores, Tensor? bias, int[] ranks, bool device_ranks=False, int? max_resident_bytes=None,"
-      " int? max_workspace_bytes=None) -> int[]");
+      " int? max_workspace_bytes=None, int? compute=None) -> int[]");
   library.def("choose_spec(int in_features, int out_features, int max_rank, int[] in_modes, int[] out_modes) -> int[]");
 }
 

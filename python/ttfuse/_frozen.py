@@ -10,7 +10,7 @@ from ttfuse._functional import autocast, autocast_dtype, tt_linear
 from ttfuse._gradients import is_transformed, needs_gradient
 from ttfuse._layer import TTLinear
 from ttfuse._module import TTModule, checked_ranks
-from ttfuse._operators import DTYPES, activation_number, ops, split_rank
+from ttfuse._operators import COMPUTE_FORMATS, DTYPES, activation_number, ops, split_rank
 from ttfuse._resident import layout, pack, weights_in
 
 _frozen_linear = ops.frozen_linear.default
@@ -20,6 +20,7 @@ class FrozenTTLinear(TTModule):
     """What TTLinear.freeze returns. It has no parameters, only one tensor of bytes, but passes x's gradient on."""
 
     resident: Tensor
+    _compute: int | None = None  # Older pickles have none.
 
     def __init__(
         self,
@@ -30,13 +31,20 @@ class FrozenTTLinear(TTModule):
         device_ranks: bool = False,
         max_resident_bytes: int | None = None,
         max_workspace_bytes: int | None = None,
+        compute: str | None = None,
     ) -> None:
         super().__init__()
+        if compute not in COMPUTE_FORMATS:
+            raise ValueError(f"compute is {compute!r}, expected one of {tuple(COMPUTE_FORMATS)}")
+        self._compute = COMPUTE_FORMATS[compute]
         self._device_ranks, self._limits = device_ranks, (max_resident_bytes, max_workspace_bytes)
         self._pack(list(cores), bias, checked_ranks(ranks))
 
     def _pack(self, cores: list[Tensor], bias: Tensor | None, ranks: tuple[int, ...]) -> None:
-        spec = tuple(ops.spec_of(cores, bias, ranks, self._device_ranks, *self._limits))
+        for k, core in enumerate(cores):
+            if self._compute is not None and not core.is_meta and not core.isfinite().all():
+                raise ValueError(f"core {k} holds NaN or infinity, expected finite weights for 8-bit compute")
+        spec = tuple(ops.spec_of(cores, bias, ranks, self._device_ranks, *self._limits, self._compute))
         resident, self._engine_id = pack(cores, bias, spec)
         self._spec, self._ranks = spec, ranks
         self.register_buffer("resident", resident, persistent=False)

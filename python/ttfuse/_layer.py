@@ -125,11 +125,13 @@ class TTLinear(TTModule):
         device_ranks: bool = False,
         max_resident_bytes: int | None = None,
         max_workspace_bytes: int | None = None,
+        compute: str | None = None,
     ) -> "FrozenTTLinear":
         """A snapshot for inference, which keeps its own cores packed for this device.
 
         `device_ranks` prepares it for an `active_rank` that is a tensor. `max_resident_bytes` limits what it keeps, and
-        `max_workspace_bytes` the temporary memory of a call.
+        `max_workspace_bytes` the temporary memory of a call. `compute`, "fp8-e4m3" or "int8", lets a call multiply in
+        that format where that is faster, at its accuracy; `plan` tells.
         """
         from ttfuse._frozen import FrozenTTLinear  # That module imports this one.
 
@@ -139,6 +141,7 @@ class TTLinear(TTModule):
             device_ranks=device_ranks,
             max_resident_bytes=max_resident_bytes,
             max_workspace_bytes=max_workspace_bytes,
+            compute=compute,
         )
         frozen.default_rank = self.default_rank
         return frozen

@@ -14,6 +14,7 @@ ops = torch.ops.ttfuse
 # Each in the order of its C++ enum.
 DTYPES = (torch.float32, torch.float16, torch.bfloat16, torch.float64)
 ACTIVATIONS = (None, "relu", "gelu", "silu")
+COMPUTE_FORMATS = {None: None, "fp8-e4m3": 0, "int8": 2}
 RANK_SOURCES = ("host", "device", "per_token")
 
 

@@ -18,6 +18,7 @@ if(80 IN_LIST archs)
   list(APPEND portable_flags -gencode=arch=compute_80,code=compute_80)  # For later chips to compile on loading.
 endif()
 set(portable_flags "${portable_flags}" PARENT_SCOPE)  # For the kernels in src/ops.
+set(hopper_flags -gencode=arch=compute_90a,code=sm_90a)
 set(has_wgmma "$<IN_LIST:90a,${archs}>")
 
 function(ttfuse_kernels name)
@@ -38,9 +39,12 @@ ttfuse_kernels(ttfuse_kernels FLAGS ${portable_flags}
 foreach(dtype f32 f16 bf16)
   ttfuse_kernels(ttfuse_mma_sync_${dtype} DTYPE ${dtype} SOURCES decode.cu lowrank.cu sm80/kron.cu FLAGS ${portable_flags})
   if(90a IN_LIST archs AND NOT dtype STREQUAL f32)
-    ttfuse_kernels(ttfuse_wgmma_${dtype} DTYPE ${dtype} SOURCES sm90/kron.cu FLAGS -gencode=arch=compute_90a,code=sm_90a)
+    ttfuse_kernels(ttfuse_wgmma_${dtype} DTYPE ${dtype} SOURCES sm90/kron.cu sm90/kron_codes.cu FLAGS ${hopper_flags})
   endif()
 endforeach()
+if(90a IN_LIST archs)
+  ttfuse_kernels(ttfuse_pack_codes SOURCES sm90/pack_codes.cu FLAGS ${hopper_flags})
+endif()
 
 target_sources(ttfuse PRIVATE backend.cpp gemm_backend.cpp library_gemm.cpp library_tactics.cpp scaled_matmul.cpp
                               status.cpp)

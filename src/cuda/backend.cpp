@@ -31,6 +31,9 @@ class CudaBackend final : public Backend {
             int /*threads*/) const override {
     const DeviceScope scope(device_);
     launch_pack(operands, layout, pack, stream);
+    if constexpr (TTFUSE_HAS_WGMMA) {
+      if (layout.codes) launch_pack_codes(layout, *layout.codes, operands.dtype, pack, stream);
+    }
   }
 
   void run(const Plan& plan, const Operands& operands, const void* pack, const Call& call) const override {
@@ -83,6 +86,7 @@ class CudaBackend final : public Backend {
     switch (job.plan.tactic) {
       case Tactic::kron:
         if constexpr (TTFUSE_HAS_WGMMA && kType != DType::f32) {
+          if (job.plan.compute) return launch_kron_codes<kType>(job);
           if (model_.traits().has_wgmma) return launch_kron_wgmma<kType>(job);
         }
         return launch_kron_mma_sync<kType>(job);

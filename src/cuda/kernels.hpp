@@ -26,10 +26,14 @@ struct Job {
 };
 
 void launch_pack(const Operands& operands, const PackLayout& layout, void* pack, Stream stream);
+/// Adds the 8-bit copy to a 16-bit pack.
+void launch_pack_codes(const PackLayout& layout, Format format, DType dtype, void* pack, Stream stream);
 void launch_multiply(const Product& product, Stream stream);
 
 template <DType kType>
 void launch_kron_wgmma(const Job& job);
+template <DType kType>
+void launch_kron_codes(const Job& job);
 template <DType kType>
 void launch_kron_mma_sync(const Job& job);
 template <DType kType>

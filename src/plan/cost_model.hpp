@@ -23,6 +23,8 @@ struct Problem {
   RankSource rank_source = RankSource::host;
   /// A model may leave out plans that it knows to be slower than this.
   double ceiling_us = std::numeric_limits<double>::infinity();
+  /// An 8-bit format that plans may multiply in.
+  std::optional<Format> compute = {};
 };
 
 /// What one kind of device can do, and how fast. It lists ways to run a cut; the planner chooses among them.
