@@ -26,6 +26,8 @@ struct Job {
 };
 
 void launch_pack(const Operands& operands, const PackLayout& layout, void* pack, Stream stream);
+/// Adds the 8-bit copy to a 16-bit pack.
+void launch_pack_codes(const PackLayout& layout, Format format, DType dtype, void* pack, Stream stream);
 /// The products do not depend on each other, and have at most one 16-bit type among them.
 void launch_multiply(std::span<const Product> products, Stream stream);
 void launch_copy_rows(const RowCopy& copy, Stream stream);
@@ -34,6 +36,8 @@ void launch_half_gradient_mma_sync(const HalfGradientPlan& plan, const HalfGradi
 
 template <DType kType>
 void launch_kron_wgmma(const Job& job);
+template <DType kType>
+void launch_kron_codes(const Job& job);
 template <DType kType>
 void launch_kron_mma_sync(const Job& job);
 template <DType kType>
