@@ -12,7 +12,7 @@ from ttfuse._functional import autocast, autocast_dtype, tt_linear
 from ttfuse._gradients import is_transformed, needs_gradient
 from ttfuse._layer import TTLinear
 from ttfuse._module import TTModule, checked_ranks
-from ttfuse._operators import COMPUTE_FORMATS, DTYPES, activation_number, ops, split_rank
+from ttfuse._operators import DTYPES, activation_number, compute_number, ops, split_rank
 from ttfuse._resident import layout, pack, weights_in
 
 _frozen_linear = ops.frozen_linear.default
@@ -37,9 +37,7 @@ class FrozenTTLinear(TTModule):
         compute: str | None = None,
     ) -> None:
         super().__init__()
-        if compute not in COMPUTE_FORMATS:
-            raise ValueError(f"compute is {compute!r}, expected one of {tuple(COMPUTE_FORMATS)}")
-        self._compute = COMPUTE_FORMATS[compute]
+        self._compute = compute_number(compute)
         self._device_ranks, self._limits = device_ranks, (max_resident_bytes, max_workspace_bytes)
         self._pack(list(cores), bias, checked_ranks(ranks))
 

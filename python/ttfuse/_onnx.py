@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from ttfuse import _composite
 from ttfuse._matmuls import matmuls
 from ttfuse._module import TTModule
-from ttfuse._operators import activation_number
+from ttfuse._operators import activation_number, compute_number
 from ttfuse._quantize import quantize
 from ttfuse._tt_operator import NAME, SPACE, VERSION, attributes_of, codes_of, weights_of
 
@@ -62,7 +62,7 @@ class _Standard(_Form):
 
 
 class _Plugin(_Form):
-    def __init__(self, layer: TTModule, number: int, settings: dict[str, int], core_format: str | None) -> None:
+    def __init__(self, layer: TTModule, number: int, settings: dict[str, Any], core_format: str | None) -> None:
         super().__init__(layer)
         self.settings = {**settings, "layer": number, "plugin_version": VERSION, "plugin_namespace": SPACE}
         self.weights = dict(zip(("cores", "bias"), weights_of(layer), strict=True))
@@ -101,6 +101,7 @@ def export_onnx(
     form: Literal["standard", "tensorrt"] = "standard",
     *,
     core_format: str | None = None,
+    compute: str | None = None,
     max_workspace_bytes: int = 0,
     max_resident_bytes: int | None = None,
     **options: Any,
@@ -108,17 +109,21 @@ def export_onnx(
     """Saves `model(*args)` as ONNX. `options`, such as `dynamic_shapes`, go to `torch.onnx.export`.
 
     In the "standard" form each TT layer is a few standard operators, and in the "tensorrt" form one node of the
-    plugin, with the two limits. There the cores can be stored in a `core_format`, as `quantize` names them.
+    plugin, with the two limits. There the cores can be stored in a `core_format`, as `quantize` names them, and
+    `compute` is that of `freeze`.
     """
     if form not in ("standard", "tensorrt"):
         raise ValueError(f"form is {form!r}, expected 'standard' or 'tensorrt'")
-    if core_format is not None and form != "tensorrt":
-        raise ValueError(f"core_format is {core_format!r}, expected None unless the form is 'tensorrt'")
+    for name, format in {"core_format": core_format, "compute": compute}.items():
+        if format is not None and form != "tensorrt":
+            raise ValueError(f"{name} is {format!r}, expected None unless the form is 'tensorrt'")
     limits = {"max_workspace_bytes": max_workspace_bytes, "max_resident_bytes": max_resident_bytes}
     for name, limit in limits.items():
         if limit is not None and not 0 <= limit < 2**31:  # TensorRT's parser keeps 32 bits of an integer.
             raise ValueError(f"{name} is {limit}, expected 0 to {2**31 - 1}")
-    settings = {name: -1 if limit is None else limit for name, limit in limits.items()}
+    settings: dict[str, Any] = {name: -1 if limit is None else limit for name, limit in limits.items()}
+    if compute_number(compute) is not None:
+        settings["compute"] = compute
 
     layers = [module for module in model.modules() if isinstance(module, TTModule)]
     forms = [

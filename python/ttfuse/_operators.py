@@ -23,6 +23,12 @@ def has_kernel(neighbour: Tensor, dtype: torch.dtype) -> bool:
     return (neighbour.is_cuda or neighbour.is_cpu) and dtype != torch.float64
 
 
+def compute_number(compute: str | None) -> int | None:
+    if compute not in COMPUTE_FORMATS:
+        raise ValueError(f"compute is {compute!r}, expected one of {tuple(COMPUTE_FORMATS)}")
+    return COMPUTE_FORMATS[compute]
+
+
 def activation_number(activation: str | None) -> int:
     if activation not in ACTIVATIONS:
         raise ValueError(f"activation is {activation!r}, expected one of {ACTIVATIONS}")

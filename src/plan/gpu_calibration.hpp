@@ -2,8 +2,8 @@
 
 namespace ttfuse {
 
-/// The cost model's constants, fitted to an H100 by benchmarks/calibrate, except those of merging and of
-/// FP32 GEMMs, which are estimates. Times are SM cycles unless named otherwise.
+/// The cost model's constants, fitted to an H100 by benchmarks/calibrate, except those of merging, of
+/// training and of FP32 GEMMs, which are set from single timings. Times are SM cycles unless named otherwise.
 struct GpuCalibration {
   double sm_bytes_per_cycle = 172.8;  ///< From L2 into one SM.
   double l2_bytes_per_cycle = 7606;   ///< From L2 into all of them.
@@ -76,10 +76,12 @@ struct GpuCalibration {
   double form_float_scale = 2.495;
   double form_memory_scale = 1.025;
 
-  double merge_launch_us = 3;
+  double pack_launch_us = 2;
+  double pack_batch_us = 1;
+  double pack_value = 0.35;
+  double chain_launch_us = 8;
   double merge_step_us = 0.6;
   double merge_rate = 10;  ///< Multiply-adds a cycle on one SM.
-  double merge_write = 5;
 
   double multiply_launch_us = 4;
   double multiply_rate = 20;  ///< Multiply-adds a cycle on one SM.

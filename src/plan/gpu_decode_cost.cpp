@@ -118,7 +118,7 @@ void for_each_chain_plan(const GpuCase& c, const Visitor<Plan>& visit) {
       units * unit_cycles(c, {.tokens = t.tokens, .n = t.n, .j = t.j, .k = 16}, 4) + c.fit.decode_wave;
   const double passes = real(ceil_div(groups, t.lanes));
   const double cycles = (outer_rounds * k_slabs > 1 ? passes : 1) * merging + passes * contracting;
-  visit(c.plan(Tactic::chain, t, c.fit.merge_launch_us + c.us(cycles * real(ceil_div(patches, c.gpu.sm_count))),
+  visit(c.plan(Tactic::chain, t, c.fit.chain_launch_us + c.us(cycles * real(ceil_div(patches, c.gpu.sm_count))),
                ChainSmem(merge, t).total));
 }
 

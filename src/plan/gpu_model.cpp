@@ -112,16 +112,28 @@ void GpuModel::for_each_unpacked_plan(const Problem& problem, const Factoring& f
 double GpuModel::pack_us(const Problem& problem, const PackLayout& pack) const {
   const GpuCase c{gpu_, fit_, problem, pack.factors};
   const Factoring& f = pack.factors;
-  const double work = static_cast<double>(f.m * f.k) * c.merge_work(f.first) +
-                      static_cast<double>(f.n * f.j) * c.merge_work(opposite(f.first));
-  const double cycles = work / fit_.merge_rate + fit_.merge_write * static_cast<double>(placement_of(pack).elements);
-  const auto steps = static_cast<double>(std::max<int64_t>(f.cut, std::ssize(problem.shape.cores()) - f.cut));
-  const double one_pass = fit_.merge_launch_us + steps * fit_.merge_step_us + c.us(cycles / gpu_.sm_count);
+  // A thread waits for each batch of 16 values of a bond. A small last core leaves some of a block's threads idle.
+  double most_batches = 0;
+  double work = 0;
+  for (const Side side : {Side::left, Side::right}) {
+    const std::span all(problem.shape.cores());
+    const auto cores = side == Side::left ? all.first(f.cut) : all.subspan(f.cut);
+    if (cores.empty()) continue;
+    double batches = 0;
+    for (const CoreShape& core : cores.subspan(1))
+      batches += real(ceil_div(std::min(core.rank_left, problem.rank), 16));
+    const CoreShape& last = side == Side::left ? cores.back() : cores.front();
+    const int64_t width = std::max({f.terms, int64_t{8}, 256 / (last.out_mode * last.in_mode)});
+    most_batches = std::max(most_batches, batches);
+    work += real(side == f.first ? f.m * f.k : f.n * f.j) * real(width) * (1 + batches);
+  }
+  const double one_pass =
+      fit_.pack_launch_us + most_batches * fit_.pack_batch_us + c.us(work * fit_.pack_value / gpu_.sm_count);
   // Two more kernels, in which an SM takes a whole term at about a value a cycle.
   const double term_values = real(pack.padded_m * pack.padded_k + pack.padded_n * pack.padded_j);
   const double codes_us =
-      pack.codes ? 2 * fit_.merge_launch_us + c.us(term_values * real(ceil_div(f.terms, gpu_.sm_count))) : 0;
-  return codes_us + (problem.dtype == DType::f16 ? 2 * one_pass + fit_.merge_launch_us : one_pass);
+      pack.codes ? 2 * fit_.pack_launch_us + c.us(term_values * real(ceil_div(f.terms, gpu_.sm_count))) : 0;
+  return codes_us + (problem.dtype == DType::f16 ? 2 * one_pass + fit_.pack_launch_us : one_pass);
 }
 
 }  // namespace ttfuse

@@ -1,6 +1,10 @@
 #include "runtime/buffer_checks.hpp"
 
+#include <algorithm>
+#include <cmath>
+
 #include "tt/check.hpp"
+#include "tt/element.hpp"
 
 namespace ttfuse {
 
@@ -58,6 +62,15 @@ void check_buffers(const Shape& shape, DType dtype, const Plan& plan, const Call
   }
   check_ranks(call.rank_source, call.device_ranks);
   check_workspace(call.workspace, call.workspace_bytes, plan.workspace_bytes);
+}
+
+void check_finite(const Weights& host) {
+  for (size_t k = 0; k < host.cores.size(); ++k) {
+    std::vector<float> values(host.cores[k].shape.elements());
+    copy_core(host.cores[k], host.dtype, values.data(), DType::f32);
+    require(std::ranges::all_of(values, [](float value) { return std::isfinite(value); }),
+            "core {} holds NaN or infinity, expected finite weights for 8-bit compute", k);
+  }
 }
 
 }  // namespace ttfuse

@@ -20,5 +20,7 @@ void check_weights(const Weights& weights, const Shape& shape, DType dtype, Devi
 
 /// Throws unless a call with tokens and an x_stride has the buffers that `plan` needs, apart from each other.
 void check_buffers(const Shape& shape, DType dtype, const Plan& plan, const Call& call);
+/// For 8-bit compute, whose codes share their scale: one such weight would spoil every output.
+void check_finite(const Weights& host);
 
 }  // namespace ttfuse

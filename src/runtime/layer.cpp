@@ -1,8 +1,7 @@
 #include "ttfuse/layer.hpp"
 
-#include <cmath>
-
 #include "runtime/backends.hpp"
+#include "runtime/buffer_checks.hpp"
 #include "tt/check.hpp"
 #include "tt/element.hpp"
 
@@ -18,16 +17,6 @@ void fetch(CoreView core, const Weights& owner, const void* to, DType to_dtype) 
     core.data = staged.data();
   }
   copy_core(core, owner.dtype, const_cast<void*>(to), to_dtype);
-}
-
-/// Codes share their scale, so one such weight would spoil every output.
-void check_finite(const Weights& host) {
-  for (size_t k = 0; k < host.cores.size(); ++k) {
-    std::vector<float> values(host.cores[k].shape.elements());
-    copy_core(host.cores[k], host.dtype, values.data(), DType::f32);
-    require(std::ranges::all_of(values, [](float value) { return std::isfinite(value); }),
-            "core {} holds NaN or infinity, expected finite weights for 8-bit compute", k);
-  }
 }
 
 }  // namespace

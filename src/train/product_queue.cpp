@@ -3,22 +3,25 @@
 #include <algorithm>
 #include <functional>
 
+#include "runtime/buffer_checks.hpp"
+
 namespace ttfuse::train {
 namespace {
 
 /// Bounds the search for a product's wave.
 constexpr size_t kMostWaves = 16;
 
-const void* end_of(const MatrixView& matrix) {
+size_t extent_bytes(const MatrixView& matrix) {
+  if (matrix.data == nullptr || matrix.rows.count() * matrix.columns.count() == 0) return 0;
   int64_t last = 0;
   for (const Index& index : {matrix.rows, matrix.columns}) {
     for (const auto [count, stride] : index.digits) last += (count - 1) * stride;
   }
-  return matrix.at(last + 1);
+  return (last + 1) * size_of(matrix.dtype);
 }
 
 bool overlap(const MatrixView& a, const MatrixView& b) {
-  return std::less{}(a.data, end_of(b)) && std::less{}(b.data, end_of(a));
+  return ttfuse::overlap(a.data, extent_bytes(a), b.data, extent_bytes(b));
 }
 
 bool depends(const Product& later, const Product& earlier) {

@@ -119,6 +119,17 @@ def test_bad_quantised_fields_are_refused(tmp_path, name, damage, message):
         engine.build({**fields, name: damage(fields[name])}, [[torch.ones(2, IN_FEATURES)]]) and engine.run()
 
 
+@pytest.mark.parametrize("compute", ["fp8-e4m3", "int8"])
+def test_the_compute_field_gives_the_bits_of_the_frozen_layer(tmp_path, device, compute):
+    cores, bias = random_weights((64, 64), (64, 64), (16,), torch.bfloat16)
+    shape = {"in_modes": [64, 64], "out_modes": [64, 64], "max_tt_rank": 16, "bonds": [16]}
+    x = torch.randn(4096 if device == "cuda" else 2, 4096).bfloat16()
+    engine = Engine(tmp_path, TT_PLUGIN, device)
+    engine.build(tt_fields(cores, bias, compute=compute, **shape), [[x]])
+    frozen = ttfuse.FrozenTTLinear(cores, bias, max_workspace_bytes=0, compute=compute).to(device)
+    assert torch.equal(run_checked(engine)[0][0][0], frozen(x.to(device)).cpu())
+
+
 def test_the_fields_of_a_stored_engine_still_open(tmp_path, device):
     engine, io = Engine(tmp_path, TT_PLUGIN, device), load_file(FIXTURES / "plugin-2.1.0.io.safetensors")
     engine.build(tt_fields(*random_weights(), max_workspace_bytes=4096), [[io["x"]]])

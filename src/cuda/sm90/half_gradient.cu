@@ -7,15 +7,17 @@ namespace {
 
 template <class T, int kJ, int kN, bool kIsTransposed>
 class GradientWgmma : public Wgmma<T, 1, kJ, kN, 1, true> {
-  using Major = cute::SM90::GMMA::Major;
-  using Value = std::conditional_t<std::is_same_v<T, __half>, cute::half_t, cute::bfloat16_t>;
-  template <int kWidth>
-  using AtomShape = cute::Shape<cute::_64, cute::Int<kWidth>, cute::_16>;
+  using Base = Wgmma<T, 1, kJ, kN, 1, true>;
+  using Major = typename Base::Major;
+  using Value = typename Base::Value;
+  using Descriptor = typename Base::Descriptor;
   static constexpr Major kOfTokens = kIsTransposed ? Major::MN : Major::K;
   using FirstAtom =
-      decltype(cute::SM90::GMMA::ss_op_selector<Value, Value, float, AtomShape<kJ>, kOfTokens, Major::MN>());
+      decltype(cute::SM90::GMMA::ss_op_selector<Value, Value, float, typename Base::template AtomShape<kJ>, kOfTokens,
+                                                Major::MN>());
   using SecondAtom =
-      decltype(cute::SM90::GMMA::rs_op_selector<Value, Value, float, AtomShape<kN>, Major::K, kOfTokens>());
+      decltype(cute::SM90::GMMA::rs_op_selector<Value, Value, float, typename Base::template AtomShape<kN>, Major::K,
+                                                kOfTokens>());
 
  public:
   static constexpr bool kTransposed = kIsTransposed;
@@ -34,12 +36,10 @@ class GradientWgmma : public Wgmma<T, 1, kJ, kN, 1, true> {
   template <int kSteps>
   __device__ static void first(float (&t)[kJ / 2], uint32_t p, uint32_t h, cute::Int<kSteps>) {
     const Descriptor tokens = strips(p), half = strips(h);
-    cute::warpgroup_arrive();
-#pragma unroll
-    for (int i = 0; i < kSteps; ++i)
-      issue<FirstAtom>(t, std::make_index_sequence<kJ / 2>{}, i > 0, tokens.at(step_bytes(i)),
-                       half.at(i * 16 * kStripBytes));
-    cute::warpgroup_commit_batch();
+    Base::template in_batches<kSteps, 1>(kSteps, [&](uint32_t, uint32_t i) {
+      Base::template issue<FirstAtom>(t, std::make_index_sequence<kJ / 2>{}, i > 0, tokens.at(step_bytes(i)),
+                                      half.at(i * 16 * kStripBytes));
+    });
   }
 
   __device__ static void second(float (&sums)[kN / 2], const float (&t)[kJ / 2], uint32_t q) {
@@ -47,37 +47,18 @@ class GradientWgmma : public Wgmma<T, 1, kJ, kN, 1, true> {
     uint32_t rounded[kJ / 4];
 #pragma unroll
     for (int i = 0; i < kJ / 4; ++i) rounded[i] = pack_pair<T>(t[2 * i], t[2 * i + 1]);
-    pin(rounded);
+    Base::pin(rounded);
     cute::warpgroup_arrive();
 #pragma unroll
     for (int i = 0; i < kJ / 16; ++i) {
       const uint32_t* a = rounded + 4 * i;
-      issue<SecondAtom>(sums, std::make_index_sequence<kN / 2>{}, true, a[0], a[1], a[2], a[3],
-                        tokens.at(step_bytes(i)));
+      Base::template issue<SecondAtom>(sums, std::make_index_sequence<kN / 2>{}, true, a[0], a[1], a[2], a[3],
+                                       tokens.at(step_bytes(i)));
     }
     cute::warpgroup_commit_batch();
   }
 
  private:
-  struct Descriptor {
-    uint32_t low, high;
-
-    __device__ Descriptor(uint32_t address, uint32_t leading_bytes, uint32_t high)
-        : low((address >> 4 & 0x3fff) + (leading_bytes << 12)), high(high) {}
-    __device__ uint64_t at(uint32_t bytes) const { return uint64_t{high} << 32 | (low + (bytes >> 4)); }
-  };
-
-  template <class Atom, size_t... kIndex, class... Operands>
-  __device__ static void issue(float* sums, std::index_sequence<kIndex...>, bool accumulate, Operands... operands) {
-    Atom::fma(operands..., sums[kIndex]..., static_cast<cute::SM90::GMMA::ScaleOut>(accumulate));
-  }
-
-  template <class Register, int kCount>
-  __device__ static void pin(Register (&registers)[kCount]) {
-#pragma unroll
-    for (Register& value : registers) cute::warpgroup_fence_operand(value);
-  }
-
   /// No wgmma here spans two strips.
   __device__ static Descriptor strips(uint32_t address) { return {address, 16, 1 << 30 | 8 * kStripBytes / 16}; }
 

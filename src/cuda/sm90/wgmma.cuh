@@ -12,10 +12,13 @@ namespace ttfuse::cuda {
 
 template <class T, int kTokens, int kJ, int kN, int kIntermediates, bool kIsLeftFirst>
 class Wgmma {
+ protected:
   using Major = cute::SM90::GMMA::Major;
   using Value = std::conditional_t<std::is_same_v<T, __half>, cute::half_t, cute::bfloat16_t>;
   template <int kWidth>
   using AtomShape = cute::Shape<cute::_64, cute::Int<kWidth>, cute::_16>;
+
+ private:
   using FirstAtom = decltype(cute::SM90::GMMA::ss_op_selector < Value, Value, float, AtomShape<kTokens * kJ>, Major::K,
                              kIsLeftFirst ? Major::MN : Major::K > ());
   using SecondAtom = decltype(cute::SM90::GMMA::rs_op_selector<Value, Value, float, AtomShape<kN>>());

@@ -28,7 +28,14 @@ SavedFields::SavedFields(const Definition& definition, const Attributes& attribu
     const Field field = field_of(attribute, attributes.values[i]);
     // A host may not store an empty array, so one that is the default is not offered.
     const bool implied = field.count == 0 && !attribute.required && field_of(attribute, attribute.initial).count == 0;
-    if (!implied) fields_.push_back(field);
+    // Nor is empty text that a later revision added, so that what was stored before it saves the same again.
+    const auto is_empty_text = [](const Value& value) {
+      const auto* text = std::get_if<std::string>(&value);
+      return text != nullptr && text->empty();
+    };
+    const bool is_unused = attribute.revision > 0 && !attribute.required && is_empty_text(attributes.values[i]) &&
+                           is_empty_text(attribute.initial);
+    if (!implied && !is_unused) fields_.push_back(field);
   }
   checksum_ = checksum_of(fields_);
   fields_.push_back({kVersion, Type::character, definition.version.c_str(), std::ssize(definition.version) + 1});

@@ -2,6 +2,7 @@
 #include "ops/operators/built_in.hpp"
 #include "ops/operators/tt_codes.hpp"
 #include "ops/operators/tt_linear.hpp"
+#include "runtime/buffer_checks.hpp"
 #include "tt/check.hpp"
 
 namespace ttfuse::ops {
@@ -59,6 +60,7 @@ class TTFromFields final : public TTLinear {
     spec.has_bias = bias_.count > 0;
     require(!spec.has_bias || bias_.count == spec.shape.out_features(), "bias has {} values, expected none or {}",
             bias_.count, spec.shape.out_features());
+    if (const auto& name = attributes.get<std::string>("compute"); !name.empty()) compute_ = format_named(name);
     require(max_resident_bytes_ >= -1, "max_resident_bytes is {}, expected -1 or more", max_resident_bytes_);
   }
 
@@ -67,6 +69,7 @@ class TTFromFields final : public TTLinear {
                     .dtype = float_dtype(target.inputs[kX].type),
                     .device_ranks = has_input(target.inputs, kRanks)};
     if (max_resident_bytes_ >= 0) options.max_resident_bytes = max_resident_bytes_;
+    options.compute = compute_;
     layer_.bind(options);
     return {layer_.engine().resident_bytes(), layer_.engine().id()};
   }
@@ -81,6 +84,7 @@ class TTFromFields final : public TTLinear {
       convert(values, layer_.spec.core_dtype, const_cast<void*>(held.cores[k].data), held.dtype, count);
       offset += count * size_of(cores_.type);
     }
+    if (compute_) check_finite(held);
     if (layer_.spec.has_bias)
       convert(bias_.bytes->data(), bias_dtype_, const_cast<void*>(held.bias), layer_.engine().dtype(), bias_.count);
   }
@@ -102,6 +106,7 @@ class TTFromFields final : public TTLinear {
   std::optional<TTCodes> codes_;
   DType bias_dtype_;
   int64_t max_resident_bytes_;
+  std::optional<ttfuse::Format> compute_;
 };
 
 }  // namespace
@@ -123,7 +128,8 @@ Definition define_tt_linear() {
                      with_default<int64_t>("max_workspace_bytes", 0), with_default<int64_t>("max_resident_bytes", -1),
                      in_revision(1, with_default<Integers>("quantization")),
                      in_revision(1, with_default<WeightArray>("block_scales")),
-                     in_revision(1, with_default<WeightArray>("bond_scales"))},
+                     in_revision(1, with_default<WeightArray>("bond_scales")),
+                     in_revision(2, with_default<std::string>("compute"))},
       .combinations = {in(Type::f32), in(Type::f16), in(Type::bf16)},
       .create = create<TTFromFields>};
 }
