@@ -3,9 +3,8 @@
 #include <algorithm>
 #include <vector>
 
-// The targets left out add nothing that these loops use, or have vectors with no fixed size.
-#define HWY_DISABLED_TARGETS \
-  (HWY_SSSE3 | HWY_SSE4 | HWY_AVX3_DL | HWY_AVX3_SPR | HWY_AVX10_2 | HWY_NEON | HWY_NEON_BF16 | HWY_ALL_SVE | HWY_RVV)
+#include "cpu/targets.hpp"
+
 #define HWY_TARGET_INCLUDE "cpu/kernels.cpp"
 #include <hwy/foreach_target.h>
 // foreach_target.h must come first.

@@ -2,11 +2,9 @@
 
 #include <hwy/cache_control.h>
 
+#include "cpu/targets.hpp"
 #include "formats/block.hpp"
 
-// As in cpu/kernels.cpp, whose GEMM reads what these loops write.
-#define HWY_DISABLED_TARGETS \
-  (HWY_SSSE3 | HWY_SSE4 | HWY_AVX3_DL | HWY_AVX3_SPR | HWY_AVX10_2 | HWY_NEON | HWY_NEON_BF16 | HWY_ALL_SVE | HWY_RVV)
 #define HWY_TARGET_INCLUDE "gemm/cpu_kernels.cpp"
 #include <hwy/foreach_target.h>
 // foreach_target.h must come first.
