@@ -65,6 +65,17 @@ def test_a_header_past_the_limit():
     assert "the header has 1073741824 bytes, but the limit is 100000000" in refusal("inspect", "file")
 
 
+def test_a_broken_header_of_line_breaks_at_the_limit():
+    size = 100_000_000
+    Path("file").write_bytes(size.to_bytes(8, "little") + b"{" + b"\n" * (size - 1))
+    assert "not valid JSON" in refusal("inspect", "file")
+
+
+def test_an_index_past_the_limit():
+    write_sparse(b"{", 2**30)
+    assert "the limit on a JSON file is 100000000" in refusal("inspect", Path("file").rename("index.json"))
+
+
 @pytest.mark.parametrize(("shapes", "message"), LAYERS_PAST_A_LIMIT)
 def test_a_checkpoint_past_a_limit(shapes, message):
     write_zeros(shapes)

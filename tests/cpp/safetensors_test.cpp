@@ -61,6 +61,14 @@ TEST_F(Safetensors, ReadsWhatOtherWritersMayProduce) {
   EXPECT_EQ(read(R"("a":{"extra":[1],"dtype":"U8","shape":[],"data_offsets":[0,1]})", "z").tensors.size(), 1);
 }
 
+TEST_F(Safetensors, IndentationMeansNothingAndStaysOutOfMessages) {
+  const std::string blanks = "\r\n\t \n  ";
+  EXPECT_EQ(read(blanks + R"("__metadata__":)" + blanks + R"({"a":"\n  b"})" + blanks).metadata.at("a"), "\n  b");
+  expect_refused(entry("a\n  b", "U8", "0", 0, 0), "", "not valid JSON");
+  expect_refused(entry("a", "U8", "1" + blanks + "0", 0, 10), "0123456789", "not valid JSON");
+  expect_refused(std::string(100'000, '\n') + "?", "", "'{<U+000A>?'");
+}
+
 TEST_F(Safetensors, RangesCoverTheDataExactly) {
   const std::string first = entry("a", "U8", "2", 0, 2) + ",";
   expect_refused(first + entry("b", "U8", "1", 3, 4), "1234", R"("b" starts at byte 3 of the data, expected 2)");

@@ -1,10 +1,8 @@
 #include "io/import/adapter_config.hpp"
 
-#include <nlohmann/json.hpp>
 #include <regex>
 
-#include "io/mapped_file.hpp"
-#include "io/messages.hpp"
+#include "io/json_file.hpp"
 
 namespace ttfuse::importing {
 namespace {
@@ -35,7 +33,6 @@ std::string number_text(const Json& value, std::string_view setting) {
 }
 
 std::vector<Rule> rules_of(const Json& config) {
-  require(config.is_object(), "it is not a JSON object");
   std::vector<Rule> rules;
   for (const auto& [setting, patterns_name] : {std::pair{"alpha", "alpha_pattern"}, {"r", "rank_pattern"}}) {
     const auto patterns = config.find(patterns_name);
@@ -55,7 +52,7 @@ std::vector<Rule> rules_of(const Json& config) {
 std::vector<Rule> read_rules(const std::filesystem::path& checkpoint) {
   const std::filesystem::path path = checkpoint.parent_path() / "adapter_config.json";
   if (checkpoint.empty() || !std::filesystem::exists(path)) return {};
-  const Json config = Json::parse(as_text(map_file(path).bytes), nullptr, false);
+  const Json config = read_json_object<Json>(path);
   return within_file(path, [&] { return rules_of(config); });
 }
 
