@@ -1,4 +1,4 @@
-// The codecs against CUDA's own host conversions. tests/python/test_formats.py has the other outside implementations.
+// The codecs against CUDA's own host conversions. tests/python/test_formats_outside.py has other libraries'.
 #include <gtest/gtest.h>
 
 #include "formats/codec.hpp"

@@ -43,3 +43,13 @@ def assert_linear(y, x, cores, bias=None, rank=None):
     # A result of a few elements can cancel by chance, so the error is also measured against its usual size.
     usual = linear(exact(x) ** 2, [exact(core) ** 2 for core in cores], rank=rank).sum().sqrt()
     assert_close(y, linear(x, cores, bias, rank), usual)
+
+
+def linear_of(weight):
+    linear = torch.nn.Linear(weight.shape[1], weight.shape[0], device=weight.device, dtype=weight.dtype)
+    linear.weight.data = weight.detach()
+    return linear
+
+
+def error(found, expected):
+    return ((found - expected).norm() / expected.norm()).item()

@@ -1,4 +1,3 @@
-import copy
 import json
 import runpy
 import subprocess
@@ -8,25 +7,15 @@ import pytest
 import torch
 from huggingface_hub import snapshot_download
 from safetensors.torch import load_file, save_file
-from tensorly.decomposition import tensor_train_matrix
 from torch import nn
 from transformers import AutoModel, AutoModelForCausalLM
 
 import ttfuse
+from reference import error, linear_of
 from tiny_models import MLP, TOKENS, logits, tiny_model
 from ttfuse import TTLinear
 
 REPO = Path(__file__).parents[2]
-
-
-def linear_of(weight):
-    linear = nn.Linear(weight.shape[1], weight.shape[0], device=weight.device, dtype=weight.dtype)
-    linear.weight.data = weight.detach()
-    return linear
-
-
-def error(found, expected):
-    return ((found - expected).norm() / expected.norm()).item()
 
 
 def uneven_inputs(rows, features):
@@ -52,15 +41,6 @@ def test_from_linear_never_ruins_a_layer_unasked():
         TTLinear.from_linear(nn.Embedding(64, 64))
     with pytest.raises(ValueError, match="expected 64 columns"):
         TTLinear.from_linear(nn.Linear(64, 64), inputs=torch.ones(3, 5))
-
-
-@pytest.mark.parametrize(("modes", "rank"), [((20, 20), 12), ((8, 8, 8), 20), ((4, 4, 4, 4), 9)])
-def test_the_error_is_tensorlys(modes, rank):
-    width = torch.tensor(modes).prod().item()
-    weight = TTLinear(width, width, 2 * rank, modes, modes).to_dense().detach()
-    ours = TTLinear.from_linear(linear_of(weight), rank, modes, modes)
-    theirs = tensor_train_matrix(weight.numpy().reshape(modes + modes), [1, *ours.bonds, 1]).to_matrix()
-    assert error(ours.to_dense(), weight) == pytest.approx(error(torch.tensor(theirs), weight), rel=0.01)
 
 
 @pytest.mark.parametrize("modes", [(None, None), ((8, 8), (8, 12)), ((4, 4, 4), (4, 4, 6))])
@@ -126,58 +106,6 @@ def test_an_error_leaves_the_model_as_it_was(options, message):
     with pytest.raises((ValueError, RuntimeError), match=message):
         ttfuse.compress_model(model, MLP, **options)
     assert str(model) == before
-
-
-def compressed_pair(kind="llama", dtype=torch.float32):
-    teacher = tiny_model(kind).to(dtype)
-    model = copy.deepcopy(teacher)
-    ttfuse.compress_model(model, MLP, max_rank=6)
-    return model, teacher
-
-
-@pytest.mark.parametrize(("kind", "dtype"), [("gpt2", torch.float32), ("llama", torch.bfloat16)])
-def test_healing_nears_the_teacher_at_every_rank_and_changes_only_tt_layers(kind, dtype):
-    model, teacher = compressed_pair(kind, dtype)
-    before = copy.deepcopy(model)
-    batch = {"input_ids": TOKENS, "attention_mask": torch.ones_like(TOKENS)}
-    ttfuse.heal(model, teacher, [batch], 160, ranks=[3], learning_rate=0.05)
-    assert all(parameter.requires_grad and parameter.grad is None for parameter in model.parameters())
-    assert all(torch.equal(p, before.get_parameter(name)) for name, p in model.named_parameters() if "mlp" not in name)
-    assert {layer.ranks for layer in model.modules() if isinstance(layer, TTLinear)} == {(3, 6)}
-    for rank in (3, 6):
-        ttfuse.set_rank(nn.ModuleList([model, before]), rank)
-        assert error(logits(model), logits(teacher)) < 0.8 * error(logits(before), logits(teacher))
-
-
-def test_a_stopped_run_resumes_to_the_same_bits(tmp_path):
-    whole, teacher = compressed_pair()
-    stopped, resumed = copy.deepcopy(whole), copy.deepcopy(whole)
-    run = {"teacher": teacher, "batches": TOKENS.split(1), "steps": 8, "ranks": [2, 4], "checkpoint_every": 3}
-    ttfuse.heal(whole, **run)
-
-    def interrupt(step, _):
-        if step == 5:
-            raise KeyboardInterrupt
-
-    with pytest.raises(KeyboardInterrupt):
-        ttfuse.heal(stopped, **run, checkpoint=tmp_path / "state", on_step=interrupt)
-    steps = []
-    ttfuse.heal(resumed, **run, checkpoint=tmp_path / "state", on_step=lambda step, _: steps.append(step))
-    assert steps == [4, 5, 6, 7, 8]
-    torch.testing.assert_close(resumed.state_dict(), whole.state_dict(), rtol=0, atol=0)
-    with pytest.raises(ValueError, match="it differs in steps"):
-        ttfuse.heal(resumed, **run | {"steps": 9}, checkpoint=tmp_path / "state")
-
-
-def test_healing_stops_before_a_bad_step():
-    model, teacher = compressed_pair()
-    before = logits(model)
-    with pytest.raises(ValueError, match="the teacher has the model's own"):
-        ttfuse.heal(model, model, [TOKENS], 1)
-    teacher.lm_head.weight.data[0] = torch.nan
-    with pytest.raises(RuntimeError, match="step 1 is not finite"):
-        ttfuse.heal(model, teacher, [TOKENS], 1)
-    assert torch.equal(logits(model), before)
 
 
 def run_compress(folder, output, *options):
