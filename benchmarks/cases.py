@@ -1,9 +1,12 @@
 """The layers to measure, their random cores and their arithmetic."""
 
 import argparse
+import json
 import math
 import os
+import subprocess
 import sys
+import unicodedata
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -11,7 +14,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from layer_list import read_layer_list
+COMMAND = Path(__file__).resolve().parents[1] / "build/bin/ttfuse"
 
 
 class Cut(NamedTuple):
@@ -59,10 +62,23 @@ ATTN = Layer("attn", (8, 8, 64), (8, 8, 64), (16, 16))
 
 
 def read_layers(path: Path) -> list[Layer]:
-    try:
-        return [Layer(*row) for row in read_layer_list(path)]
-    except (OSError, ValueError) as error:
-        sys.exit(f"{path}: {error}")
+    """A table of shapes, as the command line reads it."""
+    done = subprocess.run([COMMAND, "plan", "--shapes", path, "--device=cpu", "--json"], stdout=subprocess.PIPE)
+    if done.returncode != 0:
+        sys.exit(done.returncode)
+    layers = [
+        Layer(
+            unicodedata.normalize("NFC", row["name"]),
+            tuple(row["layer"]["in_modes"]),
+            tuple(row["layer"]["out_modes"]),
+            tuple(row["layer"]["bonds"]),
+            tuple(plan["tokens"] for plan in row["plans"]),
+        )
+        for row in json.loads(done.stdout)["layers"]
+    ]
+    if dense := [layer.name for layer in layers if not layer.bonds]:
+        sys.exit(f"{path}: {dense[0]} has one core, expected two or more")
+    return layers
 
 
 def parse_and_set_up(parser: argparse.ArgumentParser) -> argparse.Namespace:

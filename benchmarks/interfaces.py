@@ -14,7 +14,7 @@ from torch import nn
 
 import ttfuse
 from accuracy import check, exact_result, exit_if_wrong
-from cases import Layer, parse_and_set_up, read_layers
+from cases import COMMAND, Layer, parse_and_set_up, read_layers
 from report import Row, print_line
 from timing import Form, Timer
 
@@ -37,7 +37,7 @@ def time_command_line(module: nn.Module, x: torch.Tensor, threads: int) -> Row:
 
         def output_of(command: str, *options: str) -> bytes:
             line = [command, "file", "--device=cpu", f"--threads={threads}", "--json", *options]
-            return subprocess.check_output([HERE.resolve().parent / "build/bin/ttfuse", *line], cwd=folder)
+            return subprocess.check_output([COMMAND, *line], cwd=folder)
 
         return {
             "C++": json.loads(output_of("bench", f"--tokens={len(x)}"))["results"][0]["us"],

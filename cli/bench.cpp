@@ -17,7 +17,6 @@ struct Arguments {
   int threads = 0;
   int64_t tactic = kBestTactic;
   bool check = false;
-  bool json = false;
 };
 
 struct Result {
@@ -50,18 +49,19 @@ Plan dense_plan(const Engine& dense, int64_t tokens) {
   return library != plans.end() ? *library : plans.front();
 }
 
-std::vector<Plan> plan_cases(const Engine& engine, const Arguments& arguments) {
+std::vector<Plan> plan_cases(const Engine& engine, const Sweep& sweep, int64_t tactic) {
   std::vector<Plan> plans;
-  for (const Call& call : arguments.sweep.cases(engine)) {
+  for (const Call& call : sweep.cases(engine)) {
     require(call.tokens >= 1, "--tokens has {}, expected at least 1", call.tokens);
-    plans.push_back(engine.plan(call, arguments.tactic));
+    plans.push_back(engine.plan(call, tactic));
   }
   return plans;
 }
 
-std::vector<Result> measure(const Layer& layer, const Weights& weights, const Arguments& arguments) {
+std::vector<Result> measure(const Layer& layer, const Weights& weights, const Sweep& sweep,
+                            const Arguments& arguments) {
   const Engine& engine = layer.engine();
-  const std::vector<Plan> plans = plan_cases(engine, arguments);
+  const std::vector<Plan> plans = plan_cases(engine, sweep, arguments.tactic);
   const std::optional<Layer> dense = dense_like(engine);
   std::vector<Result> results;
   for (auto plan = plans.begin(); plan != plans.end();) {
@@ -111,22 +111,31 @@ Json json_report(const Engine& engine, const std::vector<Result>& results) {
   return report;
 }
 
-void check_errors(DType dtype, const std::vector<Result>& results) {
+/// A message for each result whose error is too large.
+void list_failures(const Engine& engine, const std::vector<Result>& results, std::vector<std::string>& failures) {
   const std::map<DType, double> bounds{{DType::f32, 1e-5}, {DType::f16, 2e-3}, {DType::bf16, 1e-2}};
+  const double bound = bounds.at(engine.dtype());
   for (const Result& result : results) {
-    require(result.error < bounds.at(dtype), "the error for {} tokens at rank {} is {:.1e}, expected below {} for {}",
-            result.plan.tokens, result.plan.rank, result.error, bounds.at(dtype), to_string(dtype));
+    if (result.error < bound) continue;
+    failures.push_back(fmt::format("the error of {} for {} tokens at rank {} is {:.1e}, expected below {} for {}",
+                                   to_string(engine.spec().shape), result.plan.tokens, result.plan.rank, result.error,
+                                   bound, to_string(engine.dtype())));
   }
 }
 
 void bench(const Arguments& arguments) {
-  // A bad case is refused before any weights are made.
-  plan_cases(Engine(arguments.sweep.spec(), arguments.sweep.options()), arguments);
-  const OwnedWeights owned = arguments.sweep.weights();
-  const Layer layer(owned.weights(), arguments.sweep.options());
-  const std::vector<Result> results = measure(layer, owned.weights(), arguments);
-  arguments.json ? print_json(json_report(layer.engine(), results)) : print_text(layer.engine(), results);
-  if (arguments.check) check_errors(layer.engine().dtype(), results);
+  std::vector<std::string> failures;
+  arguments.sweep.report_each([&](const Sweep& sweep) {
+    // A bad case is refused before any weights are made.
+    plan_cases(Engine(sweep.spec(), sweep.options()), sweep, arguments.tactic);
+    const OwnedWeights owned = sweep.weights();
+    const Layer layer(owned.weights(), sweep.options());
+    const std::vector<Result> results = measure(layer, owned.weights(), sweep, arguments);
+    if (arguments.check) list_failures(layer.engine(), results, failures);
+    if (!sweep.wants_json()) print_text(layer.engine(), results);
+    return json_report(layer.engine(), results);
+  });
+  require(failures.empty(), "{}", fmt::join(failures, "\n"));
 }
 
 }  // namespace
@@ -138,7 +147,6 @@ void add_bench(CLI::App& app) {
   add_threads_option(command, arguments->threads);
   add_tactic_option(command, arguments->tactic);
   command.add_flag("--check", arguments->check, "Fail if an error is above the bound for its type");
-  add_json_flag(command, arguments->json);
   command.callback([arguments] { bench(*arguments); });
 }
 

@@ -11,7 +11,6 @@ struct Arguments {
   Sweep sweep;
   bool all = false;
   bool tactics = false;
-  bool json = false;
 };
 
 /// The plans of one case.
@@ -40,12 +39,12 @@ Plans plans_for(const Engine& engine, const Call& call, const Arguments& argumen
   return arguments.tactics ? engine.tactics(call) : Plans{engine.plan(call)};
 }
 
-void plan(const Arguments& arguments) {
-  const Engine engine(arguments.sweep.spec(), arguments.sweep.options());
+Json plan(const Sweep& sweep, const Arguments& arguments) {
+  const Engine engine(sweep.spec(), sweep.options());
   std::vector<Plans> cases;
-  for (const Call& call : arguments.sweep.cases(engine)) cases.push_back(plans_for(engine, call, arguments));
+  for (const Call& call : sweep.cases(engine)) cases.push_back(plans_for(engine, call, arguments));
 
-  if (arguments.json) {
+  if (sweep.wants_json()) {
     Json report = json_of(engine);
     for (const Plans& plans : cases) {
       for (int number = 0; const Plan& plan : plans) {
@@ -53,11 +52,15 @@ void plan(const Arguments& arguments) {
         if (arguments.tactics) entry["number"] = number++;
       }
     }
-    return print_json(report);
+    return report;
   }
   print_heading(engine);
-  if (arguments.all || arguments.tactics) return print_candidates(cases, arguments.tactics);
-  for (const Plans& plans : cases) fmt::println("\n{}", to_string(plans.front()));
+  if (arguments.all || arguments.tactics) {
+    print_candidates(cases, arguments.tactics);
+  } else {
+    for (const Plans& plans : cases) fmt::println("\n{}", to_string(plans.front()));
+  }
+  return {};
 }
 
 }  // namespace
@@ -68,8 +71,8 @@ void add_plan(CLI::App& app) {
   arguments->sweep.add_options(command);
   CLI::Option* all = command.add_flag("--all", arguments->all, "List every candidate, fastest first");
   command.add_flag("--tactics", arguments->tactics, "List the numbered tactics that `tune` times")->excludes(all);
-  add_json_flag(command, arguments->json);
-  command.callback([arguments] { plan(*arguments); });
+  command.callback(
+      [arguments] { arguments->sweep.report_each([&](const Sweep& sweep) { return plan(sweep, *arguments); }); });
 }
 
 }  // namespace ttfuse::cli

@@ -9,7 +9,6 @@ namespace {
 struct Arguments {
   Sweep sweep;
   int threads = 0;
-  bool json = false;
 };
 
 double speed_up(const Tuning& tuning) { return tuning.model_choice.us / tuning.winner.us; }
@@ -48,18 +47,18 @@ std::optional<std::filesystem::path> save_or_warn() {
   }
 }
 
-void tune_cases(const Arguments& arguments) {
-  const Engine engine(arguments.sweep.spec(), arguments.sweep.options());
+Json tune_cases(const Sweep& sweep, int threads) {
+  const Engine engine(sweep.spec(), sweep.options());
   std::vector<Tuning> tunings;
-  for (Call call : arguments.sweep.cases(engine)) {
-    call.threads = arguments.threads;
+  for (Call call : sweep.cases(engine)) {
+    call.threads = threads;
     tunings.push_back(tune(engine, call));
   }
   const auto saved = save_or_warn();
-  if (!arguments.json) {
+  if (!sweep.wants_json()) {
     print_text(engine, tunings);
     if (saved) fmt::println("\nsaved in {}", quote(saved->native()));
-    return;
+    return {};
   }
   Json report = cli::json_of(engine);
   report["saved_in"] = saved ? Json(saved->native()) : Json();
@@ -69,7 +68,7 @@ void tune_cases(const Arguments& arguments) {
                                  {"winner", json_of(tuning.winner)},
                                  {"speed_up", speed_up(tuning)}});
   }
-  print_json(report);
+  return report;
 }
 
 }  // namespace
@@ -79,8 +78,9 @@ void add_tune(CLI::App& app) {
   CLI::App& command = *app.add_subcommand("tune", "Time a layer's tactics, and keep the winners for later runs");
   arguments->sweep.add_options(command);
   add_threads_option(command, arguments->threads);
-  add_json_flag(command, arguments->json);
-  command.callback([arguments] { tune_cases(*arguments); });
+  command.callback([arguments] {
+    arguments->sweep.report_each([&](const Sweep& sweep) { return tune_cases(sweep, arguments->threads); });
+  });
 }
 
 }  // namespace ttfuse::cli

@@ -5,7 +5,7 @@ if(TTFUSE_FUZZ)
                TARGET_DIRECTORY ttfuse APPEND PROPERTY COMPILE_OPTIONS -fsanitize=fuzzer-no-link)
 endif()
 
-foreach(parser npy plugin_fields safetensors tuning_cache)
+foreach(parser npy plugin_fields safetensors shape_list tuning_cache)
   if(TTFUSE_FUZZ)
     add_executable(fuzz_${parser} ${parser}.cpp input_file.cpp)
     target_link_options(fuzz_${parser} PRIVATE -fsanitize=fuzzer)

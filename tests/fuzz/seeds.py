@@ -45,6 +45,11 @@ def npy():
         yield b"\x93NUMPY" + bytes([version, 0]) + length + header + bytes(range(6 * int(descr[-1])))
 
 
+def shape_list():
+    yield b"layer,in_modes,out_modes,bonds,tokens\nup,8x4,2x16,12,1 4096\n"
+    yield '\ufeffsep=;\r\nTokens;Bonds;Out modes;In modes;Layer;\r\n"1 2";3.0;2 X 4;8\u00d74;"a;""b"\r\n'.encode()
+
+
 def tuning_cache():
     choice = ",".join(map(str, range(16)))
     yield f"ttfuse tuning cache, version 1\na layer | host rank 4\t{choice}\nanother\t{choice}\n".encode()
@@ -59,6 +64,6 @@ def plugin_fields():
 if __name__ == "__main__":
     parser, folder = sys.argv[1], Path(sys.argv[2])
     folder.mkdir(parents=True, exist_ok=True)
-    makers = {maker.__name__: maker for maker in (safetensors, npy, plugin_fields, tuning_cache)}
+    makers = {maker.__name__: maker for maker in (safetensors, npy, plugin_fields, shape_list, tuning_cache)}
     for number, seed in enumerate(makers[parser]()):
         (folder / f"seed-{number}").write_bytes(seed)
