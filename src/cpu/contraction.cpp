@@ -108,16 +108,17 @@ void Contraction::finish(const Block& block, const float* sums) const {
       m_is_contiguous ? std::pair(layout.n, layout.m) : std::pair(layout.m, layout.n);
   const int64_t y_row_stride = m_is_contiguous ? f.m : f.n;
   const int64_t origin = rows.begin * y_row_stride + columns.begin;
-  for (int64_t token = block.tokens.begin; token < block.tokens.end; ++token, sums += layout.token) {
-    const int64_t at = token * f.m * f.n + origin;
-    job_.kernels.finish({.sums = {sums, DType::f32, rows.size(), columns.size(), row_stride, column_stride},
-                         .y = static_cast<std::byte*>(job_.call.y) + at * size_of(dtype),
-                         .bias = advanced(job_.operands.bias, dtype, origin),
-                         .residual = advanced(job_.call.residual, dtype, at),
-                         .dtype = dtype,
-                         .y_row_stride = y_row_stride,
-                         .activation = job_.call.activation});
-  }
+  const int64_t at = block.tokens.begin * f.m * f.n + origin;
+  job_.kernels.finish({.sums = {sums, DType::f32, rows.size(), columns.size(), row_stride, column_stride},
+                       .y = static_cast<std::byte*>(job_.call.y) + at * size_of(dtype),
+                       .bias = advanced(job_.operands.bias, dtype, origin),
+                       .residual = advanced(job_.call.residual, dtype, at),
+                       .dtype = dtype,
+                       .y_row_stride = y_row_stride,
+                       .activation = job_.call.activation,
+                       .tokens = block.tokens.size(),
+                       .sums_token_stride = layout.token,
+                       .y_token_stride = f.m * f.n});
 }
 
 }  // namespace ttfuse::cpu

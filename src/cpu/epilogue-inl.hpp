@@ -42,27 +42,42 @@ HWY_INLINE Vector activate(Vector x, Activation activation) {
   return hn::Mul(x, hn::IfThenElse(is_negative, tail, hn::Sub(splat(1), tail)));
 }
 
+/// `epilogue` is a copy, because a vector store may alias anything and would force its fields to be read again.
 template <class T>
-void finish_as(const Epilogue& epilogue) {
+void finish_as(const Epilogue epilogue) {
   const hn::RebindToSigned<Floats> integers;
-  auto [data, dtype, rows, columns, row_stride, column_stride] = epilogue.sums;
-  if (columns == epilogue.y_row_stride && row_stride == columns * column_stride) columns *= std::exchange(rows, 1);
+  Matrix patch = epilogue.sums;
+  const int64_t column_stride = patch.column_stride;
+  if (patch.columns == epilogue.y_row_stride && patch.row_stride == patch.columns * column_stride)
+    patch.columns *= std::exchange(patch.rows, 1);
   const auto offsets = hn::Mul(hn::Iota(integers, 0), hn::Set(integers, static_cast<int32_t>(column_stride)));
   const auto* bias = static_cast<const T*>(epilogue.bias);
   const auto* residual = static_cast<const T*>(epilogue.residual);
   auto* y = static_cast<T*>(epilogue.y);
-  const Activation activation = epilogue.activation;
+  const int64_t whole = patch.columns / kLanes * kLanes;
+  const bool is_plain = column_stride == 1 && residual == nullptr && epilogue.activation == Activation::none;
 
-  for (int64_t row = 0; row < rows; ++row) {
-    const float* sums = static_cast<const float*>(data) + row * row_stride;
-    int64_t at = row * epilogue.y_row_stride;
-    for (int64_t left = columns; left > 0; left -= kLanes, at += kLanes, sums += kLanes * column_stride) {
-      Vector value =
-          column_stride == 1 ? load(sums, left) : hn::GatherIndexN(Floats(), sums, offsets, std::min(left, kLanes));
-      if (bias != nullptr) value = hn::Add(value, load(bias + at, left));
-      if (residual != nullptr) value = hn::Add(value, load(residual + at, left));
-      if (activation != Activation::none) value = activate(value, activation);
-      store(value, y + at, left);
+  for (int64_t token = 0; token < epilogue.tokens; ++token) {
+    for (int64_t row = 0; row < patch.rows; ++row) {
+      const float* sums =
+          static_cast<const float*>(patch.data) + token * epilogue.sums_token_stride + row * patch.row_stride;
+      const int64_t in_token = row * epilogue.y_row_stride;
+      const int64_t start = token * epilogue.y_token_stride + in_token;
+      int64_t at = 0;
+      // At a low rank, the general loop's branches take a fifth of a call.
+      for (; is_plain && at < whole; at += kLanes) {
+        const Vector sum = load(sums + at, kLanes);
+        store(bias == nullptr ? sum : hn::Add(sum, load(bias + in_token + at, kLanes)), y + start + at, kLanes);
+      }
+      for (; at < patch.columns; at += kLanes) {
+        const int64_t left = std::min(patch.columns - at, kLanes);
+        Vector value = column_stride == 1 ? load(sums + at, left)
+                                          : hn::GatherIndexN(Floats(), sums + at * column_stride, offsets, left);
+        if (bias != nullptr) value = hn::Add(value, load(bias + in_token + at, left));
+        if (residual != nullptr) value = hn::Add(value, load(residual + start + at, left));
+        if (epilogue.activation != Activation::none) value = activate(value, epilogue.activation);
+        store(value, y + start + at, left);
+      }
     }
   }
 }

@@ -11,11 +11,22 @@ Input::Input(const Job& job)
       j_stride_(k_is_contiguous_ ? job.factors.k : 1),
       k_stride_(k_is_contiguous_ ? 1 : job.factors.j) {}
 
+/// Floats are cells, and so are neighbours in BF16 if every row starts on one. For a token of several rows the copy
+/// is faster all the same: it fetches them in the order of memory.
+bool Input::reads_in_place() const {
+  if (job_.values_per_cell() == 1) return job_.operands.dtype == DType::f32;
+  return job_.factors.j == 1 && job_.factors.k % 2 == 0 && job_.call.x_stride % 2 == 0 &&
+         reinterpret_cast<uintptr_t>(job_.call.x) % sizeof(float) == 0;
+}
+
 InputView Input::view(Range tokens, Range j, Range k) {
   const Factoring& f = job_.factors;
-  InputView whole{static_cast<const float*>(job_.call.x), job_.call.x_stride, j_stride_, k_stride_};
+  const int64_t per_cell = job_.values_per_cell();
+  InputView whole{};
   Piece piece;
-  if (job_.operands.dtype != DType::f32) {
+  if (reads_in_place()) {
+    whole = {static_cast<const float*>(job_.call.x), job_.call.x_stride / per_cell, j_stride_ / per_cell, k_stride_};
+  } else {
     // Whole tokens are converted once for all their chunks, where they fit.
     const bool fits = tokens.size() * f.j * f.k <= kCpuInputFloats;
     piece = fits ? Piece{tokens, {0, f.j}, {0, f.k}} : Piece{tokens, j, k};
@@ -23,7 +34,7 @@ InputView Input::view(Range tokens, Range j, Range k) {
     whole = converted_;
   }
   whole.data += (tokens.begin - piece.tokens.begin) * whole.token_stride + (j.begin - piece.j.begin) * whole.j_stride +
-                (k.begin - piece.k.begin) / job_.values_per_cell() * whole.k_stride;
+                (k.begin - piece.k.begin) / per_cell * whole.k_stride;
   return whole;
 }
 

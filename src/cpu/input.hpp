@@ -12,7 +12,7 @@ struct InputView {
   int64_t token_stride, j_stride, k_stride;
 };
 
-/// Gives one thread pieces of x as cells. Floats are read in place; other types pass through scratch.
+/// Gives one thread pieces of x as cells. They are read in place, or else pass through scratch.
 class Input {
  public:
   explicit Input(const Job& job);
@@ -26,6 +26,7 @@ class Input {
     bool operator==(const Piece&) const = default;
   };
 
+  [[nodiscard]] bool reads_in_place() const;
   InputView convert(const Piece& piece);
 
   const Job& job_;

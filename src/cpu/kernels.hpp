@@ -63,7 +63,7 @@ struct Placement {
   CellShape cell;
 };
 
-/// Applies bias, residual and activation to a patch of one token's sums, and stores it. The pointers are to the patch.
+/// Applies bias, residual and activation to the same patch of some tokens, and stores it. Pointers are to the first.
 struct Epilogue {
   Matrix sums;  ///< Floats.
   void* y;
@@ -72,6 +72,7 @@ struct Epilogue {
   DType dtype;
   int64_t y_row_stride;
   Activation activation;
+  int64_t tokens = 1, sums_token_stride = 0, y_token_stride = 0;
 };
 
 struct Kernels {
