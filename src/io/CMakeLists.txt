@@ -1,4 +1,4 @@
-target_sources(ttfuse PRIVATE csv.cpp layer_reader.cpp layer_writer.cpp mapped_file.cpp model_reader.cpp
+target_sources(ttfuse PRIVATE csv.cpp json_file.cpp layer_reader.cpp layer_writer.cpp mapped_file.cpp model_reader.cpp
                               model_writer.cpp npy.cpp output_file.cpp owned_weights.cpp quantize.cpp
                               quantized_cores.cpp safetensors_reader.cpp safetensors_writer.cpp shape_list.cpp
                               tensor.cpp)

@@ -8,19 +8,10 @@
 
 namespace ttfuse {
 
-/// The same JSON, valid or not, without the blanks that follow a line break or a tab. When the parser fails it spells
-/// out each such character since the last string or number, which takes over ten seconds for a hundred million.
-inline std::string without_indentation(std::string_view json) {
-  std::string kept;
-  bool after_break = false;
-  for (const char next : json) {
-    const bool is_break = next == '\n' || next == '\r' || next == '\t';
-    if (after_break && (is_break || next == ' ')) continue;
-    after_break = is_break;
-    kept += next;
-  }
-  return kept;
-}
+/// The same JSON, valid or not, with one space for each run of blanks between tokens. When the parser fails it spells
+/// out every line break since the last string or number, which takes over ten seconds for a hundred million.
+/// Throws if it is nested too deeply, before the parser has built a tree of it.
+std::string compact_json(std::string_view json);
 
 template <class Json = nlohmann::json>
 Json read_json_object(const std::filesystem::path& path) {
@@ -28,7 +19,7 @@ Json read_json_object(const std::filesystem::path& path) {
   return within_file(path, [&] {
     require(mapped.bytes.size() <= kMaxHeaderBytes, "it has {} bytes, but the limit on a JSON file is {}",
             mapped.bytes.size(), kMaxHeaderBytes);
-    Json json = Json::parse(without_indentation(as_text(mapped.bytes)), nullptr, false);
+    Json json = Json::parse(compact_json(as_text(mapped.bytes)), nullptr, false);
     require(json.is_object(), "it is not a JSON object");
     return json;
   });

@@ -24,6 +24,10 @@ OutputFile::OutputFile(fs::path path, std::span<const fs::path> inputs) : path_(
   if (!path_.has_filename() || (replaces && !fs::is_regular_file(path_, ignored))) {
     fail(ErrorKind::file, "cannot write {}: not a regular file", quote(path_.native()));
   }
+  // Renaming would replace it all the same.
+  const fs::perms permissions = fs::status(path_, ignored).permissions();
+  if (replaces && (permissions & fs::perms::owner_write) == fs::perms::none)
+    fail(ErrorKind::file, "cannot write {}: it is read-only", quote(path_.native()));
   target_ = replaces ? fs::canonical(path_, ignored) : fs::absolute(path_, ignored);
   draft_ = target_.parent_path() / fmt::format(".ttfuse-{}-{:08x}", getpid(), std::random_device{}());
 
@@ -35,7 +39,7 @@ OutputFile::OutputFile(fs::path path, std::span<const fs::path> inputs) : path_(
     draft_has_name_ = file_.is_open();
   }
   check_system(file_.is_open(), "write", path_);
-  if (replaces) fchmod(file_.number(), static_cast<mode_t>(fs::status(target_, ignored).permissions()));
+  if (replaces) fchmod(file_.number(), static_cast<mode_t>(permissions));
 }
 
 OutputFile::~OutputFile() {

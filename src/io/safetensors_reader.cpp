@@ -169,7 +169,7 @@ TensorFile read_safetensors(const std::filesystem::path& path) {
     const std::string_view header = header_of(mapped.bytes);
     HeaderReader reader(file, {mapped.bytes.subspan(sizeof(uint64_t) + header.size()), mapped.owner});
     try {
-      std::ignore = Json::parse(without_indentation(header), std::ref(reader));
+      std::ignore = Json::parse(compact_json(header), std::ref(reader));
     } catch (const Json::exception& error) {
       fail(ErrorKind::file, "the header is not valid JSON: {}", quote(error.what()));
     }

@@ -139,6 +139,12 @@ def test_wrong_output(y, message):
     assert f'cannot write "{y}": {message}' in refusal(y=y)
 
 
+def test_a_read_only_output_stays():
+    Path("y").write_text("older")
+    Path("y").chmod(0o444)
+    assert 'cannot write "y": it is read-only' in refusal()
+
+
 def test_pipes_are_neither_waited_for_nor_replaced():
     os.mkfifo("pipe")
     assert "not a regular file" in refusal(x="pipe")

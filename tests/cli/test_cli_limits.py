@@ -74,6 +74,8 @@ def test_a_broken_header_of_line_breaks_at_the_limit():
 def test_an_index_past_the_limit():
     write_sparse(b"{", 2**30)
     assert "the limit on a JSON file is 100000000" in refusal("inspect", Path("file").rename("index.json"))
+    Path("index.json").write_bytes(b"[" * 10_000_000)
+    assert "the limit is 64 levels" in refusal("inspect", "index.json")
 
 
 @pytest.mark.parametrize(("shapes", "message"), LAYERS_PAST_A_LIMIT)

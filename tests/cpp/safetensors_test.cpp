@@ -66,7 +66,9 @@ TEST_F(Safetensors, IndentationMeansNothingAndStaysOutOfMessages) {
   EXPECT_EQ(read(blanks + R"("__metadata__":)" + blanks + R"({"a":"\n  b"})" + blanks).metadata.at("a"), "\n  b");
   expect_refused(entry("a\n  b", "U8", "0", 0, 0), "", "not valid JSON");
   expect_refused(entry("a", "U8", "1" + blanks + "0", 0, 10), "0123456789", "not valid JSON");
-  expect_refused(std::string(100'000, '\n') + "?", "", "'{<U+000A>?'");
+  expect_refused(std::string(100'000, '\n') + "?", "", "'{ ?'");
+  const std::string brackets(100, '[');
+  EXPECT_EQ(read(R"("__metadata__":{"a\\":"\"  )" + brackets + "\"}").metadata.at("a\\"), "\"  " + brackets);
 }
 
 TEST_F(Safetensors, RangesCoverTheDataExactly) {
@@ -107,7 +109,9 @@ TEST_F(Safetensors, RefusesSizesPastTheLimits) {
     const std::string ones = fmt::to_string(fmt::join(std::vector(count, 1), ","));
     expect_refused(entry("a", "U8", ones, 0, 1), "1", "the limit is 64");
   }
-  expect_refused(R"("a":{"b":)" + std::string(100'000, '['), "", "nested too deeply");
+  for (const size_t depth : {4, 100'000}) {
+    expect_refused(R"("a":{"b":)" + std::string(depth, '['), "", "nested too deeply");
+  }
   std::string fields;
   for (int k = 0; k < 100; ++k) fields += fmt::format(R"("{}":{{}},)", k);
   expect_refused(R"("a":{)" + fields, "", R"("a" is past the limit of 64 keys)");
