@@ -29,7 +29,7 @@ def import_checkpoint(
     skip: Patterns = (),
     **settings: Value | Mapping[str, Value],
 ) -> ImportedCheckpoint:
-    """Converts a state dict, or a .safetensors, .pt or .bin file, as `ttfuse import` does.
+    """Converts a state dict, a .safetensors, .pt or .bin file, or a folder, as `ttfuse import` does.
 
     `settings` are its options, such as `in_modes=(4, 6, 5)` for --in-modes. A dict gives values by layer pattern.
     """

@@ -1,20 +1,19 @@
 """Loading a model whose files have TT layers where its code builds dense ones."""
 
-import itertools
 import os
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
-from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn.modules.module import register_module_parameter_registration_hook
 
 from ttfuse._adapter import TTAdapter
 from ttfuse._dense import is_dense, weight_of
+from ttfuse._files import read_checkpoint
 from ttfuse._layer import TTLinear
 from ttfuse._names import naming, replace_modules
 from ttfuse._quantize import dequantize
@@ -24,13 +23,12 @@ Model = TypeVar("Model", bound=nn.Module)
 
 def _read(path: Path) -> dict[str, Tensor]:
     state: dict[str, Tensor] = {}
-    for file in sorted(path.glob("model*.safetensors")) if path.is_dir() else [path]:
-        shard = load_file(file)
+    loose_shards = [] if any(path.glob("*.safetensors.index.json")) else sorted(path.glob("model*.safetensors"))
+    for file in loose_shards or [path]:
+        shard = read_checkpoint(file).tensors
         if repeated := shard.keys() & state.keys():
             raise ValueError(f"{file} repeats the tensor {min(repeated)!r}, expected the shards of one model")
         state |= shard
-    if not state:
-        raise ValueError(f"{path} has no tensors, expected a safetensors file or a folder with model*.safetensors")
     return dequantize(state)
 
 
@@ -39,9 +37,13 @@ def _without_values(_module: nn.Module, _name: str, parameter: nn.Parameter) -> 
     return parameter if parameter.is_meta else nn.Parameter(parameter.to("meta"), parameter.requires_grad)
 
 
-def _replacement(modules: dict[str, nn.Module], name: str, state: dict[str, Tensor]) -> tuple[nn.Module, nn.Module]:
-    """The module that the stored layer `name` replaces, and what takes its place."""
-    keys = itertools.takewhile(state.__contains__, (f"{name}.cores.{k}" for k in itertools.count()))
+def _replacement(
+    modules: dict[str, nn.Module], name: str, count: int, state: dict[str, Tensor]
+) -> tuple[nn.Module, nn.Module]:
+    """The module that the stored layer `name` of `count` cores replaces, and what takes its place."""
+    keys = [f"{name}.cores.{k}" for k in range(count)]
+    if missing := [key for key in keys if key not in state]:
+        raise RuntimeError(f"tensor {missing[0]!r} is missing, expected cores numbered from 0 with no gap")
     layer = TTLinear.from_cores([state[key] for key in keys], state.get(f"{name}.bias"))
     is_adapter = name not in modules and name.endswith(".tt")
     old = modules.get(name.removesuffix(".tt") if is_adapter else name)
@@ -72,9 +74,10 @@ def _build_empty(build: Callable[[], Model]) -> Model:
 def _fill(model: Model, state: dict[str, Tensor], device: torch.device | str) -> Model:
     modules = dict(model.named_modules(remove_duplicate=False))
     replacements = []
-    for name in [key.removesuffix(".cores.0") for key in state if key.endswith(".cores.0")]:
+    core_counts = Counter(match[1] for key in state if (match := re.fullmatch(r"(.*)\.cores\.\d+", key)))
+    for name, count in core_counts.items():
         with naming(name):
-            replacements.append(_replacement(modules, name, state))
+            replacements.append(_replacement(modules, name, count, state))
     replace_modules(model, dict(replacements))
     _tie(model, state)
     model.load_state_dict(state, assign=True)

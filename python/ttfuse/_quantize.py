@@ -1,5 +1,7 @@
 """Layers stored in 8 or 4 bits. src/io/quantize.cpp does the work."""
 
+import re
+from collections import defaultdict
 from collections.abc import Mapping, MutableMapping
 from typing import NamedTuple
 
@@ -10,6 +12,7 @@ from ttfuse._checkpoint import FLOAT_DTYPES, Checkpoint, convert
 from ttfuse._operators import ops
 
 _MARK = "cores.0.bond_scales"
+_PART = re.compile(r"(.*\.|)(?:cores\.\d+(?:\.\w+_scales)?|quantization)", re.DOTALL)
 _DTYPES = FLOAT_DTYPES | {
     "F8_E4M3": torch.float8_e4m3fn,
     "F8_E5M2": torch.float8_e5m2,
@@ -27,7 +30,7 @@ class QuantizedCheckpoint(NamedTuple):
 
 
 def quantize(source: nn.Module | Checkpoint, format: str, *, layer: str | None = None) -> QuantizedCheckpoint:
-    """Stores the TT layers of a module, a state dict or a file in `format`, as `ttfuse quantize` does.
+    """Stores the TT layers of a module, a state dict, a file or a folder in `format`, as `ttfuse quantize` does.
 
     `format` is "fp8-e4m3", "fp8-e5m2", "int8" or "nvfp4". `layer` names the only one to take. `source` is not changed.
     """
@@ -37,11 +40,17 @@ def quantize(source: nn.Module | Checkpoint, format: str, *, layer: str | None =
 
 
 def dequantize_in_place(state_dict: MutableMapping[str, Tensor]) -> None:
-    for prefix in [key.removesuffix(_MARK) for key in state_dict if f".{key}".endswith(f".{_MARK}")]:
-        keys = [key for key in state_dict if key.startswith(f"{prefix}cores.") or key == f"{prefix}quantization"]
-        decoded, _ = convert(ops.dequantize_tensors, {key: state_dict[key] for key in keys}, _DTYPES)
+    prefixes = [key.removesuffix(_MARK) for key in state_dict if f".{key}".endswith(f".{_MARK}")]
+    if not prefixes:
+        return
+    keys = defaultdict(list)
+    for key in state_dict:
+        if match := _PART.fullmatch(key):
+            keys[match[1]].append(key)
+    for prefix in prefixes:
+        decoded, _ = convert(ops.dequantize_tensors, {key: state_dict[key] for key in keys[prefix]}, _DTYPES)
         device = state_dict[prefix + _MARK].device
-        for key in keys:
+        for key in keys[prefix]:
             del state_dict[key]
         state_dict.update({key: tensor.to(device) for key, tensor in decoded.items()})
 
