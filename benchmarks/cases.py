@@ -81,7 +81,7 @@ def read_layers(path: Path) -> list[Layer]:
     return layers
 
 
-def parse_and_set_up(parser: argparse.ArgumentParser) -> argparse.Namespace:
+def parse_and_set_up(parser: argparse.ArgumentParser, unit: str = "microseconds") -> argparse.Namespace:
     """Adds the options that every benchmark has, applies them, and prints what is being measured."""
     parser.add_argument("--device", choices=["cuda", "cpu"], required=True)
     parser.add_argument(
@@ -96,5 +96,5 @@ def parse_and_set_up(parser: argparse.ArgumentParser) -> argparse.Namespace:
     torch.set_grad_enabled(False)
     torch.manual_seed(0)
     chip = torch.cuda.get_device_name() if on_gpu else f"CPU, {options.threads} threads"
-    print(f"{chip}, {options.dtype}, PyTorch {torch.__version__}; times are microseconds a call")
+    print(f"{chip}, {options.dtype}, PyTorch {torch.__version__}; times are {unit} a call")
     return options

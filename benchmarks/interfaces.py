@@ -4,8 +4,6 @@ import argparse
 import json
 import subprocess
 import tempfile
-import time
-from collections.abc import Callable
 from pathlib import Path
 
 import torch
@@ -16,18 +14,12 @@ import ttfuse
 from accuracy import check, exact_result, exit_if_wrong
 from cases import COMMAND, Layer, parse_and_set_up, read_layers
 from report import Row, print_line
-from timing import Form, Timer
+from timing import Form, Timer, elapsed_ms
 
 HERE = Path(__file__).parent
 MOST_DENSE_ELEMENTS = 2**28
 COLUMNS = ["layer", "tokens", "nn.Linear", "C++", "frozen", "compiled", "unfrozen", "frozen/nn.Linear"]
 COLUMNS += ["freeze ms", "run ms"]
-
-
-def elapsed_ms(action: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    action()
-    return 1e3 * (time.perf_counter() - start)
 
 
 def time_command_line(module: nn.Module, x: torch.Tensor, threads: int) -> Row:

@@ -50,6 +50,12 @@ def _graph_us(call: Callable[[int], object], calls: int) -> float:
     return float(statistics.median(times))
 
 
+def elapsed_ms(action: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    action()
+    return 1e3 * (time.perf_counter() - start)
+
+
 def _wall_us(call: Callable[[int], object]) -> float:
     times: list[float] = []
     deadline = time.perf_counter() + _CPU_SECONDS
