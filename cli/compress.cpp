@@ -124,9 +124,7 @@ void add_compress(CLI::App& app) {
   CompressOptions& options = arguments->options;
   DecomposeOptions& decomposition = options.decomposition;
   CLI::App& command = *app.add_subcommand("compress", "Replace a model's dense layers where little is lost");
-  command.add_option("FILE", arguments->file, "A safetensors file, or a model's folder or index of shards")
-      ->required()
-      ->type_name("");
+  add_file_argument(command, arguments->file)->required();
   command.add_option("--output", arguments->output, "The file to write, or for a folder a new folder")
       ->required()
       ->type_name("OUT");

@@ -75,9 +75,9 @@ void add_import(CLI::App& app) {
   const auto arguments = std::make_shared<Arguments>();
   ImportOptions& options = arguments->options;
   CLI::App& command = *app.add_subcommand("import", "Convert another library's checkpoint");
-  command.add_option("FILE", arguments->file, "A safetensors file. For .pt and .bin, use ttfuse.import_checkpoint")
+  add_file_argument(command, arguments->file)
       ->required()
-      ->type_name("");
+      ->description("A safetensors file or a folder. For .pt and .bin, use ttfuse.import_checkpoint");
   command.add_option("--from", options.source, fmt::to_string(fmt::join(import_sources(), ", ")))
       ->required()
       ->check(CLI::IsMember(import_sources()))

@@ -71,9 +71,7 @@ void inspect(const Arguments& arguments) {
 void add_inspect(CLI::App& app) {
   const auto arguments = std::make_shared<Arguments>();
   CLI::App& command = *app.add_subcommand("inspect", "List a file's layers, other tensors and metadata");
-  command.add_option("FILE", arguments->file, "A safetensors file, or a model's folder or index")
-      ->required()
-      ->type_name("");
+  add_file_argument(command, arguments->file)->required();
   add_layer_option(command, arguments->layer)->description("Show only this layer");
   add_json_flag(command, arguments->json);
   command.callback([arguments] { inspect(*arguments); });

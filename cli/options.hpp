@@ -18,6 +18,11 @@ CLI::Option* add_choice(CLI::App& command, const std::string& name, Target& targ
       ->option_text(is_choice.get_description());
 }
 
+template <class Path>
+CLI::Option* add_file_argument(CLI::App& command, Path& file) {
+  return command.add_option("FILE", file, "A safetensors file, or a model's folder or index")->type_name("");
+}
+
 /// A list of integers, such as 1,16,256 or 8x8x64.
 CLI::Option* add_list(CLI::App& command, const std::string& name, std::vector<int64_t>& list, const std::string& help);
 

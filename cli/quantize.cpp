@@ -60,9 +60,7 @@ void quantize_file(const Arguments& arguments) {
 void add_quantize(CLI::App& app) {
   const auto arguments = std::make_shared<Arguments>();
   CLI::App& command = *app.add_subcommand("quantize", "Store a file's layers in 8 or 4 bits, and report the error");
-  command.add_option("FILE", arguments->file, "A safetensors file, or a model's folder or index")
-      ->required()
-      ->type_name("");
+  add_file_argument(command, arguments->file)->required();
   std::map<std::string, Format> formats;
   for (const Format format : kFormats) formats.emplace(to_string(format), format);
   add_choice(command, "--format", arguments->format, formats, "Required. int8 is the most exact, nvfp4 the smallest")

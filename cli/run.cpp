@@ -151,9 +151,7 @@ void run(const Arguments& arguments) {
 void add_run(CLI::App& app) {
   const auto arguments = std::make_shared<Arguments>();
   CLI::App& command = *app.add_subcommand("run", "Compute y = activation(x W^T + bias) from files");
-  command.add_option("FILE", arguments->file, "A safetensors file, or a model's folder or index")
-      ->required()
-      ->type_name("");
+  add_file_argument(command, arguments->file)->required();
   command.add_option("--input", arguments->input, "A safetensors file with a tensor x, or a .npy file")
       ->required()
       ->type_name("X");

@@ -30,8 +30,7 @@ OwnedWeights random_weights(const LayerSpec& spec) {
 }
 
 void Sweep::add_options(CLI::App& command) {
-  CLI::Option* file =
-      command.add_option("FILE", file_, "A safetensors file, or a model's folder or index")->type_name("");
+  CLI::Option* file = add_file_argument(command, file_);
   add_layer_option(command, layer_)->needs(file)->option_text("NAME");
   CLI::Option* shapes = command.add_option("--shapes", shape_list_, "A table of shapes, in place of a FILE");
   shapes->excludes(file)->option_text("CSV");

@@ -3,7 +3,6 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
-#include <random>
 #include <set>
 
 #include "io/json_file.hpp"
@@ -87,7 +86,7 @@ ModelWriter::ModelWriter(const ModelFiles& input, const fs::path& output)
     : input_(input),
       output_(output),
       writes_folder_(!input.folder.empty() && output.extension() != ".safetensors"),
-      draft_name_(fmt::format(".ttfuse-{}-{:08x}", getpid(), std::random_device{}())) {
+      draft_name_(new_draft_name()) {
   if (!writes_folder_) {
     files_.emplace_back(output, input.paths());
     return;

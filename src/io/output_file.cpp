@@ -11,6 +11,8 @@ namespace ttfuse {
 
 namespace fs = std::filesystem;
 
+std::string new_draft_name() { return fmt::format(".ttfuse-{}-{:08x}", getpid(), std::random_device{}()); }
+
 OutputFile::OutputFile(fs::path path, std::span<const fs::path> inputs) : path_(std::move(path)) {
   // A path that cannot be examined cannot be opened either, and that error is the one to report.
   std::error_code ignored;
@@ -29,7 +31,7 @@ OutputFile::OutputFile(fs::path path, std::span<const fs::path> inputs) : path_(
   if (replaces && (permissions & fs::perms::owner_write) == fs::perms::none)
     fail(ErrorKind::file, "cannot write {}: it is read-only", quote(path_.native()));
   target_ = replaces ? fs::canonical(path_, ignored) : fs::absolute(path_, ignored);
-  draft_ = target_.parent_path() / fmt::format(".ttfuse-{}-{:08x}", getpid(), std::random_device{}());
+  draft_ = target_.parent_path() / new_draft_name();
 
   // A draft with no name vanishes even if the process is killed. NFS has no such files.
   constexpr mode_t kMode = 0666;

@@ -2,15 +2,19 @@
 
 #include <filesystem>
 #include <span>
+#include <string>
 
 #include "io/descriptor.hpp"
 
 namespace ttfuse {
 
+/// A hidden name that no other draft has.
+std::string new_draft_name();
+
 /// A file that takes its place on commit(). Until then an older one stays as it was, and nothing else is left behind.
 class OutputFile {
  public:
-  /// Throws if `path` is one of `inputs`, under any name.
+  /// Throws if `path` is read-only, or is one of `inputs`, under any name.
   OutputFile(std::filesystem::path path, std::span<const std::filesystem::path> inputs);
   OutputFile(const OutputFile&) = delete;
   OutputFile& operator=(const OutputFile&) = delete;
