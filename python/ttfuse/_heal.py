@@ -1,6 +1,8 @@
 """Training a compressed model's TT layers to give what the dense model gives."""
 
+import io
 import os
+import pickle
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -78,14 +80,18 @@ class _Training:
             "optimizer": self.optimizer.state_dict(),
         }
         draft = path.with_name(f".{path.name}.draft")
+        torch.save(state, saved := io.BytesIO())  # Writing a file itself, it would not say that the disk is full.
         try:
-            torch.save(state, draft)
+            draft.write_bytes(saved.getbuffer())
             draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)
 
     def resume(self, path: Path) -> None:
-        state = torch.load(path, map_location="cpu", weights_only=True)
+        try:
+            state = torch.load(io.BytesIO(path.read_bytes()), map_location="cpu", weights_only=True)
+        except (pickle.UnpicklingError, EOFError, LookupError, RuntimeError, ValueError) as error:
+            raise ValueError(f"{path} is damaged or is no checkpoint: delete it, or name another file") from error
         saved = state.get("settings", {}) if isinstance(state, dict) else {}
         if different := [name for name, value in self.settings.items() if saved.get(name) != value]:
             raise ValueError(f"{path} is not a checkpoint of this run: it differs in {', '.join(different)}")

@@ -67,6 +67,21 @@ def test_healing_stops_before_a_bad_step():
     assert torch.equal(logits(model), before)
 
 
+@pytest.mark.parametrize("content", [b"", b"notes", (FIXTURES / "healing-v1.pt").read_bytes()[:5000]], ids=len)
+def test_a_file_that_is_no_checkpoint_is_named_and_kept(tmp_path, content):
+    (path := tmp_path / "state").write_bytes(content)
+    with pytest.raises(ValueError, match="state is damaged or is no checkpoint"):
+        ttfuse.heal(TTLinear(4, 4), nn.Linear(4, 4), [torch.ones(4)], 1, checkpoint=path)
+    assert path.read_bytes() == content
+
+
+def test_a_full_disk_is_named_and_leaves_nothing(tmp_path):
+    (tmp_path / ".state.draft").symlink_to("/dev/full")
+    with pytest.raises(OSError, match="No space left"):
+        ttfuse.heal(TTLinear(4, 4), nn.Linear(4, 4), [torch.ones(4)], 1, checkpoint=tmp_path / "state")
+    assert not any(tmp_path.iterdir())
+
+
 def test_a_checkpoint_of_the_first_release_resumes(tmp_path):
     stored = load_file(FIXTURES / "healing-v1.io.safetensors")
     teacher = nn.Sequential(nn.Linear(12, 12), nn.Tanh(), nn.Linear(12, 12))
