@@ -24,4 +24,4 @@ save_file({**layer.state_dict(), "x": x}, "a layer")
 subprocess.run(["ttfuse", "run", "a layer", "--input", "a layer", "--output", "y", "--rank", "4"], check=True)
 torch.testing.assert_close(load_file("y")["y"], expected)
 subprocess.run(["ttfuse", "tune", "a layer", "--tokens", "8"], check=True)  # It warns that it cannot save.
-print("The wheel works with PyTorch", torch.__version__)
+print("It works with PyTorch", torch.__version__)

@@ -1,14 +1,26 @@
+import os
 import re
 import runpy
+import shutil
+import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
+import torch
+from safetensors.torch import load_file, save_file
+
+import ttfuse
 
 DOCS = Path(__file__).parents[2] / "docs"
 
 
+def examples(page, language):
+    return "\n".join(re.findall(rf"```{language}\n(.*?)```", (DOCS / page).read_text(), re.DOTALL))
+
+
 def run_examples(page):
-    source = "\n".join(re.findall(r"```python\n(.*?)```", (DOCS / page).read_text(), re.DOTALL))
+    source = examples(page, "python")
     exec(source, {})
     return source
 
@@ -20,6 +32,31 @@ def test_the_examples_save_a_model(tmp_path, monkeypatch, page, folder):
     monkeypatch.chdir(tmp_path)
     run_examples(page)
     assert Path(folder, "model.safetensors").is_file()
+
+
+def test_the_readme_example_gives_a_draft():
+    exec(examples("../README.md", "python"), names := {})
+    assert names["draft"].shape == names["y"].shape == (8, 4096)
+
+
+def test_the_file_format_example_is_a_layer(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run_examples("file-format.md")
+    assert ttfuse.TTLinear.from_cores(load_file("layer.safetensors").values()).to_dense().shape == (16, 64)
+
+
+def test_the_command_line_examples_write_their_files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    save_file(ttfuse.TTLinear(64, 32).state_dict(prefix="blocks.0.up."), "model.safetensors")
+    np.save("x.npy", np.ones((3, 64), np.float32))
+    shutil.copy(DOCS.parent / "tests/fixtures/peft-lokr.safetensors", "adapter_model.safetensors")
+    Path("my-model").mkdir()
+    save_file({"up.weight": torch.ones(64, 64)}, "my-model/model.safetensors")
+    Path("my-layers.csv").write_text(examples("command-line.md", "csv"))
+    script = examples("command-line.md", "sh")
+    environment = os.environ | {"PATH": f"{DOCS.parent / 'build/bin'}:{os.environ['PATH']}"}
+    subprocess.run(["sh", "-e", "-c", script], env=environment, check=True)
+    assert all(Path(output).exists() for output in re.findall(r"--output (\S+)", script))
 
 
 def test_the_deployment_examples_export_both_forms(tmp_path, monkeypatch):
