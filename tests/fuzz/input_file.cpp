@@ -5,7 +5,8 @@
 namespace ttfuse {
 namespace {
 
-std::shared_ptr<std::vector<char>> contents;
+/// Empty at first: an engine reads the tuning cache in a fuzzer that sets no file too.
+auto contents = std::make_shared<std::vector<char>>();
 
 }  // namespace
 
