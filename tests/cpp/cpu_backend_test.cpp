@@ -68,6 +68,7 @@ TEST_P(CpuTarget, EveryKindOfPlanIsRightAndHasTheSameBitsOnAnyTeam) {
       shape_of({8, 8, 16}, {8, 4, 16}, {8, 24}), shape_of({43, 7}, {3, 86}, {19}),
       shape_of({300, 3}, {100, 3}, {8}),   // Rows of y shorter than a vector.
       shape_of({3, 301}, {2500, 2}, {5}),  // Several blocks along n, and several slabs.
+      shape_of({1030, 1}, {1, 40}, {6}),   // BF16 rows of whole cells, which are read in place.
       shape_of({701, 1}, {1, 333}, {301}),       shape_of({515}, {129}, {}),
   };
   for (const Shape& shape : shapes) {
