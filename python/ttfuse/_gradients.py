@@ -20,7 +20,8 @@ def needs_gradient(*tensors: Tensor | None) -> bool:
         for tensor in tensors:
             if tensor is not None and tensor.requires_grad:
                 return True
-    return False
+    # torch.jit.trace keeps one graph for calls with gradients and without.
+    return torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call, no-any-return]
 
 
 def is_transformed() -> bool:

@@ -116,6 +116,17 @@ def test_a_layer_compiles_for_tokens_that_the_data_selects(make_layer):
     assert torch.equal(torch.compile(routed, backend="aot_eager", fullgraph=True)(x), routed(x))
 
 
+@pytest.mark.parametrize("with_gradients", [True, False])
+@pytest.mark.filterwarnings("ignore:`torch.jit.trace:DeprecationWarning")
+def test_jit_trace_passes_its_check_and_keeps_gradients(make_layer, with_gradients):
+    model = torch.nn.Sequential(ttfuse.TTLinear(8, IN_FEATURES), make_layer(*random_weights()))
+    with torch.set_grad_enabled(with_gradients):
+        traced = torch.jit.trace(model, torch.randn(5, 8))
+    x = torch.randn(33, 8)
+    found, expected = (torch.autograd.grad(module(x).square().sum(), model[0].cores[0]) for module in (traced, model))
+    torch.testing.assert_close(found, expected)
+
+
 def test_opcheck():
     cores, bias = random_weights()
     resident = ttfuse.FrozenTTLinear(cores, bias).resident

@@ -22,4 +22,4 @@ def tiny_model(kind):
 
 @torch.no_grad()
 def logits(model):
-    return model(TOKENS).logits
+    return model(TOKENS.to(model.device)).logits
