@@ -1,13 +1,11 @@
 // The cases that the cost model is calibrated on, and how a timed plan is written down.
 #pragma once
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
-#include <fstream>
 #include <iostream>
-#include <iterator>
-#include <sstream>
 
+#include "io/shape_list.hpp"
 #include "plan/gpu_model.hpp"
 #include "plan/planner.hpp"
 
@@ -19,30 +17,11 @@ struct Case {
   int64_t tokens;
 };
 
-inline std::vector<int64_t> numbers(std::string text) {
-  std::ranges::replace(text, 'x', ' ');
-  std::istringstream stream(text);
-  return {std::istream_iterator<int64_t>(stream), {}};
-}
-
-inline std::vector<std::string> fields(const std::string& line) {
-  std::istringstream stream(line);
-  std::vector<std::string> found;
-  for (std::string field; std::getline(stream, field, ',');) found.push_back(field);
-  return found;
-}
-
-/// Rows of name, in_modes, out_modes, bonds and tokens, after a header.
 inline std::vector<Case> read_cases(const std::string& path) {
-  std::ifstream file(path);
-  std::string line;
-  if (!std::getline(file, line)) throw std::runtime_error("cannot read " + path);
   std::vector<Case> cases;
-  while (std::getline(file, line)) {
-    const auto row = fields(line);
-    const Shape shape(numbers(row.at(1)), numbers(row.at(2)), numbers(row.at(3)));
-    for (const int64_t tokens : numbers(row.at(4)))
-      cases.push_back({fmt::format("{} {} @{}", row[0], row[3], tokens), shape, tokens});
+  for (const auto& [name, shape, counts] : read_shape_list(path)) {
+    for (const int64_t tokens : counts)
+      cases.push_back({fmt::format("{} {} @{}", name, fmt::join(shape.bonds(), "x"), tokens), shape, tokens});
   }
   return cases;
 }

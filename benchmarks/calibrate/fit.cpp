@@ -2,11 +2,13 @@
 // Usage: calibrate_fit src/plan/gpu_calibration.hpp TIMES.csv LAYERS.csv...
 #include <bit>
 #include <cmath>
+#include <fstream>
 #include <iostream>
 #include <map>
 #include <regex>
 
 #include "cases.hpp"
+#include "io/csv.hpp"
 
 namespace ttfuse::calibrate {
 namespace {
@@ -28,8 +30,9 @@ struct Sample {
 std::vector<Sample> read_samples(const std::string& times_path, std::span<const std::string> layer_paths) {
   std::map<std::pair<std::string, std::string>, double> times;
   std::ifstream file(times_path);
-  for (std::string line; std::getline(file, line);)
-    times[{fields(line).at(0), fields(line).at(1)}] = std::stod(fields(line).at(3));
+  const std::string text(std::istreambuf_iterator<char>(file), {});
+  CsvReader rows(text, ',');
+  while (const auto row = rows.next_row()) times[{row->at(0), row->at(1)}] = std::stod(row->at(3));
   std::vector<Sample> samples;
   const auto add = [&](Sample sample) {
     for (const Plan& plan : packed_plans(GpuModel(sample.gpu), sample.source, sample.dtype)) {

@@ -83,9 +83,9 @@ class Branches(nn.Module):
         return self.loud(x) + self.quiet(x) / 10
 
 
-def test_a_budget_goes_to_the_layers_that_matter():
-    model = Branches()
-    loud, quiet, unused = ttfuse.compress_model(model, max_size=0.3, calibration=[torch.randn(500, 48)]).layers
+def test_a_budget_goes_to_the_layers_that_matter(device):
+    model, batch = Branches().to(device), torch.randn(500, 48).to(device)
+    loud, quiet, unused = ttfuse.compress_model(model, max_size=0.3, calibration=[batch]).layers
     assert 0.9 < (loud.parameters + quiet.parameters) / (0.3 * 2 * 48 * 48) <= 1
     assert loud.parameters > 3 * quiet.parameters
     assert unused.reason == "no calibration batch reached it"
