@@ -34,9 +34,15 @@ def trains_fused(cores: Sequence[Tensor]) -> bool:
     return len(cores) > 1
 
 
-def _must_not_wait(tensor: Tensor) -> bool:
-    """In a traced graph or a CUDA graph, where the host cannot read what is on the GPU."""
-    return tensor.is_cuda and (type(tensor) is not Tensor or torch.cuda.is_current_stream_capturing())
+def _may_read_ranks(y_grad: Tensor) -> bool:
+    """Not from a GPU while the step is traced or captured."""
+    if not y_grad.is_cuda:
+        return True
+    if type(y_grad) is not Tensor or torch.cuda.is_current_stream_capturing():
+        return False
+    # This may be the warm-up of a capture, in which the composite could not make its cuBLAS handle.
+    torch.cuda.current_blas_handle()  # type: ignore[no-untyped-call]
+    return True
 
 
 def _save_for_backward(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
@@ -64,7 +70,7 @@ def _composite_gradients(
 def _backward(ctx: Any, y_grad: Tensor) -> tuple[Any, ...]:
     x, device_ranks, *cores = ctx.saved_tensors
     is_batched = is_transformed() or torch._C._functorch.is_legacy_batchedtensor(y_grad)
-    hides_ranks = device_ranks is not None and _must_not_wait(y_grad)
+    hides_ranks = device_ranks is not None and not _may_read_ranks(y_grad)
     if torch.is_grad_enabled() or is_batched or hides_ranks or not trains_fused(cores):
         gradients = _composite_gradients(ctx, y_grad, x, device_ranks, cores)
     else:
