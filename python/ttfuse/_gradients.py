@@ -41,7 +41,7 @@ def _may_read_ranks(y_grad: Tensor) -> bool:
     if type(y_grad) is not Tensor or torch.cuda.is_current_stream_capturing():
         return False
     # This may be the warm-up of a capture, in which the composite could not make its cuBLAS handle.
-    torch.cuda.current_blas_handle()  # type: ignore[no-untyped-call]
+    torch.cuda.current_blas_handle()
     return True
 
 

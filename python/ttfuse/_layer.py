@@ -34,7 +34,8 @@ class TTLinear(TTModule):
         device: torch.device | str | int | None = None,
         dtype: torch.dtype | None = None,
     ) -> None:
-        spec = decode(ops.choose_spec(in_features, out_features, max_rank, in_modes or (), out_modes or ()))
+        modes = ([] if given is None else list(given) for given in (in_modes, out_modes))
+        spec = decode(ops.choose_spec(in_features, out_features, max_rank, *modes))
         cores = [torch.empty(shape, device=device, dtype=dtype) for shape in spec.core_shapes]
         self._hold(cores, cores[0].new_empty(out_features) if bias else None)
         self.reset_parameters()

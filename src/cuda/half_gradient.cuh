@@ -239,9 +239,11 @@ void launch_half_gradient_with(const HalfGradientPlan& plan, const HalfGradientC
   const HalfGradientCase& of = plan.of;
   const auto narrow = [](int64_t count) { return static_cast<int>(count); };
   const auto matrices = [&](const void* first, int64_t stride, int rows, int columns) {
-    if (!of.is_transposed) return TokenMatrices{static_cast<const char*>(first), 2 * stride, rows, columns};
+    if (!of.is_transposed)
+      return TokenMatrices{static_cast<const char*>(first), 2 * stride, rows, round_up(columns, 8)};
     // The right half follows the left, and goes backwards to start on the tokens that are still in L2.
-    return TokenMatrices{static_cast<const char*>(first) + (of.tokens - 1) * 2 * stride, -2 * stride, columns, rows};
+    return TokenMatrices{static_cast<const char*>(first) + (of.tokens - 1) * 2 * stride, -2 * stride, columns,
+                         round_up(rows, 8)};
   };
   const HalfGradientParams params{matrices(call.p, call.p_stride, of.m, of.k),
                                   matrices(call.q, call.q_stride, of.n, of.j),

@@ -85,6 +85,7 @@ struct GpuCalibration {
 
   double multiply_launch_us = 4;
   double multiply_rate = 20;  ///< Multiply-adds a cycle on one SM.
+  double multiply_depth = 3;
   double gradient_launch_us = 5;
   double gradient_mma_scale = 1;
   double gradient_step_gap = 250;

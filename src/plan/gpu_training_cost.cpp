@@ -35,14 +35,15 @@ double GpuModel::multiply_us(DType dtype, int64_t rows, int64_t columns, int64_t
 }
 
 double GpuModel::strided_multiply_us(int64_t rows, int64_t columns, int64_t depth) const {
-  return fit_.multiply_launch_us +
-         real(rows) * real(columns) * real(depth) / (fit_.multiply_rate * gpu_.sm_count * gpu_.clock_mhz);
+  // Reading and writing a value costs about four multiply-adds, and at most one block's threads share a sum.
+  const double work = real(rows) * real(columns) * real(depth + 4) + 4 * real(depth) * real(rows + columns);
+  const double cycles = std::max(work / (fit_.multiply_rate * gpu_.sm_count), real(depth) * fit_.multiply_depth);
+  return fit_.multiply_launch_us + cycles / gpu_.clock_mhz;
 }
 
 std::optional<HalfGradientPlan> GpuModel::plan_half_gradient(const HalfGradientCase& of) const {
-  // The tensor cores transpose only 16-bit values, and rows are copied 16 bytes at a time.
-  const bool has_whole_pieces = of.is_transposed ? (of.m | of.n) % 8 == 0 : (of.k | of.j) % 8 == 0;
-  if (of.dtype == DType::f32 || !has_whole_pieces || real(of.terms) * real(of.m * of.n) > INT32_MAX) return {};
+  // The tensor cores transpose only 16-bit values.
+  if (of.dtype == DType::f32 || real(of.terms) * real(of.m * of.n) > INT32_MAX) return {};
   std::optional<HalfGradientPlan> best;
   for (const Tile tile : kGradientTiles) {
     for (int most_depth = kMostGradientDepth; most_depth >= 32; most_depth /= 2) {

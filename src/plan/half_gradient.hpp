@@ -50,7 +50,7 @@ struct HalfGradientSmem {
         total(ring + plan.stages * stage_bytes) {}
 };
 
-/// The rows of every token's matrices are aligned to 16 bytes. Strides count elements.
+/// The rows of every token's matrices are aligned, and made up to 16 bytes with zeros. Strides count elements.
 struct HalfGradientCall {
   const void *p, *q;
   int64_t p_stride, q_stride;

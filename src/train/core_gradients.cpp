@@ -17,8 +17,28 @@ static_assert(kLeastChunkTokens * kMaxFeatures <= kMaxCoreElements, "a chunk mus
 /// Tensor cores round their sums toward zero, which would show in longer ones.
 constexpr int64_t kMostDirectTokens = 8192;
 
-bool is_aligned(const MatrixView& matrix) {
-  return (reinterpret_cast<uintptr_t>(matrix.data) | matrix.row_pitch_bytes()) % 16 == 0;
+/// The most values of x and y_grad that are copied at once to pad their rows.
+constexpr int64_t kMostPaddedValues = int64_t{1} << 24;
+constexpr int64_t kPiece = 8;
+
+/// Of a token's x and y_grad, for those whose rows the direct kernel cannot read in place.
+int64_t padded_values(const Factoring& f) {
+  return (f.j % kPiece == 0 ? 0 : f.k * round_up(f.j, kPiece)) + (f.n % kPiece == 0 ? 0 : f.m * round_up(f.n, kPiece));
+}
+
+/// Tokens as matrices of `columns` columns, with every row aligned and made up to whole pieces with zeros.
+MatrixView in_whole_pieces(Work& work, const MatrixView& tokens, int64_t columns) {
+  const bool is_aligned = (reinterpret_cast<uintptr_t>(tokens.data) | tokens.row_pitch_bytes()) % 16 == 0;
+  if (is_aligned && columns % kPiece == 0) return tokens;
+  const int64_t rows = tokens.columns.count() / columns;
+  const int64_t pitch = round_up(columns, kPiece);
+  const MatrixView padded = work.matrix(tokens.rows.count(), rows * pitch, tokens.dtype);
+  const auto part = [&](int64_t begin, int64_t count) {
+    return MatrixView{padded.at(begin), padded.dtype, padded.rows, Index::over({{rows, pitch}, {count, 1}})};
+  };
+  work.copy(tokens, part(0, columns));
+  if (pitch > columns) work.clear(part(columns, pitch - columns));
+  return padded;
 }
 
 /// One half's gradient, with either of y_grad and x as the kernel's P.
@@ -114,8 +134,9 @@ CoreGradients::Route CoreGradients::choose_route(std::span<const CoreView> cores
     const double merge_us = MergedHalf::predicted_us(model_, half_of(cores, rank, cut, Side::left)) +
                             MergedHalf::predicted_us(model_, half_of(cores, rank, cut, Side::right));
     const double blocks = static_cast<double>(ceil_div(f.m, dense_block(f)));
-    const double projection_us = model_.strided_multiply_us(f.terms, dense_block(f) * f.k, f.n * f.j);
-    consider({cut, Method::dense}, merge_us + dense_us + 2 * blocks * projection_us);
+    const double projections_us = model_.strided_multiply_us(f.terms, dense_block(f) * f.k, f.n * f.j) +
+                                  model_.strided_multiply_us(f.terms, f.n * f.j, dense_block(f) * f.k);
+    consider({cut, Method::dense}, merge_us + dense_us + blocks * projections_us);
     if (is_lowrank(f)) {
       const int64_t features = shape_.in_features() + shape_.out_features();
       const double product_us = half_dtype_ == dtype_ ? model_.multiply_us(dtype_, f.terms, features, tokens)
@@ -127,7 +148,10 @@ CoreGradients::Route CoreGradients::choose_route(std::span<const CoreView> cores
       consider({cut, Method::duals}, merge_us + chunk_us * static_cast<double>(ceil_div(tokens, chunk)));
       const auto left = plan_direct(model_, dtype_, f, Side::left, tokens);
       const auto right = plan_direct(model_, dtype_, f, Side::right, tokens);
-      if (left && right) consider({cut, Method::direct}, merge_us + left->plan.predicted_us + right->plan.predicted_us);
+      const int64_t copied = padded_values(f);
+      const double copy_us = copied > 0 ? model_.strided_multiply_us(tokens, copied, 1) : 0;
+      if (left && right)
+        consider({cut, Method::direct}, merge_us + copy_us + left->plan.predicted_us + right->plan.predicted_us);
     }
   }
   return best;
@@ -187,15 +211,14 @@ void CoreGradients::through_direct(Work work, const Factoring& f, const Batch& b
     scoped.multiply({MatrixView::ones(1, plan.parts()), parts, {sum.data, sum.dtype, {}, as_parts}, true});
   };
   const int64_t tokens = batch.x.rows.count();
-  const int64_t chunk = ceil_div(tokens, ceil_div(tokens, kMostDirectTokens));
+  const int64_t most_tokens =
+      std::clamp<int64_t>(kMostPaddedValues / std::max<int64_t>(padded_values(f), 1), 1, kMostDirectTokens);
+  const int64_t chunk = ceil_div(tokens, ceil_div(tokens, most_tokens));
   for (int64_t begin = 0; begin < tokens; begin += chunk) {
     Work chunk_work = work;
-    const auto aligned = [&](const MatrixView& all) {
-      const MatrixView rows = all.some_rows(begin, std::min(chunk, tokens - begin));
-      return is_aligned(rows) ? rows : chunk_work.copied(rows, dtype_);
-    };
-    const MatrixView x = aligned(batch.x);
-    const MatrixView y_grad = aligned(batch.y_grad);
+    const int64_t count = std::min(chunk, tokens - begin);
+    const MatrixView x = in_whole_pieces(chunk_work, batch.x.some_rows(begin, count), f.j);
+    const MatrixView y_grad = in_whole_pieces(chunk_work, batch.y_grad.some_rows(begin, count), f.n);
     for (const Side side : {Side::left, Side::right}) add(chunk_work, side, x, y_grad);
   }
 }

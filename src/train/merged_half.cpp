@@ -72,9 +72,13 @@ double MergedHalf::predicted_us(const CostModel& model, const Half& half) {
   double us = 0;
   int64_t entries = 1;
   for (const Half::Step& step : std::span(half.steps).first(half.count)) {
-    const int64_t modes = step.out_mode * step.in_mode;
-    if (&step != half.steps.data()) us += 3 * model.strided_multiply_us(step.rank_to * modes, entries, step.rank_from);
-    entries *= modes;
+    const int64_t rows = step.rank_to * step.out_mode * step.in_mode;
+    if (&step != half.steps.data()) {
+      us += model.strided_multiply_us(rows, entries, step.rank_from) +
+            model.strided_multiply_us(rows, step.rank_from, entries) +
+            model.strided_multiply_us(step.rank_from, entries, rows);
+    }
+    entries *= step.out_mode * step.in_mode;
   }
   return us;
 }

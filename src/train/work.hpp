@@ -57,17 +57,14 @@ class Work {
     return taken;
   }
 
-  MatrixView copied(const MatrixView& matrix, DType dtype) {
-    const MatrixView to = this->matrix(matrix.rows.count(), matrix.columns.count(), dtype);
-    copy(matrix, to);
-    return to;
-  }
-
   /// `matrix` itself if it has that type and packed rows, or else such a copy.
   MatrixView packed(const MatrixView& matrix, DType dtype) {
     const bool is_packed =
         matrix == MatrixView::row_major(matrix.data, dtype, matrix.rows.count(), matrix.columns.count());
-    return is_packed ? matrix : copied(matrix, dtype);
+    if (is_packed) return matrix;
+    const MatrixView to = this->matrix(matrix.rows.count(), matrix.columns.count(), dtype);
+    copy(matrix, to);
+    return to;
   }
 
   /// The forward pass of a layer, between packed matrices.

@@ -54,6 +54,7 @@ def test_random_layers(device, dtype, shape, leading, rank):
         pytest.param(((40, 64), (24, 128), (5,)), 700, id="a deep half, and terms left over"),
         pytest.param(((21, 152), (70, 24), (3,)), 900, id="odd rows, and several chunks of a half"),
         pytest.param(((4, 6, 4, 8), (2, 3, 4, 8), (4, 4, 4)), 9000, id="narrow halves, in two rounds"),
+        pytest.param(((24, 35), (29, 433), (2,)), 1500, id="rows that need padding"),
         pytest.param(((36, 40), (35, 43), (40,)), 200, id="several blocks of W"),
         pytest.param(((771, 1), (1, 515), (30,)), 70, id="low rank"),
         pytest.param(((1, 20, 9), (130, 1, 1), (7, 5)), 70, id="output then input"),

@@ -136,3 +136,8 @@ def test_parametrized_cores_and_bias_are_followed():
     torch.nn.utils.parametrize.register_parametrization(layer, "bias", torch.nn.Tanh())
     x = torch.randn(3, IN_FEATURES)
     assert_linear(layer(x), x, [cores[0], cores[1].tanh(), cores[2]], bias.tanh())
+
+
+def test_modes_may_be_a_numpy_array():
+    layer = ttfuse.TTLinear(24, 30, 2, torch.tensor([4, 6]).numpy(), torch.tensor([5, 6]).numpy())
+    assert (layer.in_modes, layer.out_modes) == ((4, 6), (5, 6))
