@@ -7,12 +7,11 @@
 
 namespace ttfuse::cpu {
 
-/// Codes are decoded two vectors at a time, so a patch is padded with zeros to at most this many values.
-inline constexpr int64_t kMaxStepValues = 2 * kMaxLanes;
 inline constexpr int64_t kMaxDotRows = 4;
 inline constexpr int64_t kMaxStripCells = 512;
 
-/// Some rows of a matrix, over a part of k that starts at a multiple of kMaxStepValues.
+/// Some rows of a matrix, over a part of k that starts at a multiple of 2 kMaxLanes: codes are decoded two
+/// vectors at a time.
 struct Patch {
   const QuantizedMatrix& matrix;
   Range rows, depth;
