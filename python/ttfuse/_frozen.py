@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from torch import Tensor, is_grad_enabled
-from torch._C import _is_any_autocast_enabled, _is_tracing
+from torch import Tensor
+from torch._C import _is_any_autocast_enabled
 from torch.compiler import is_dynamo_compiling
 
 from ttfuse._composite import epilogue
@@ -65,7 +65,7 @@ class FrozenTTLinear(TTModule):
         number = 0 if activation is None else activation_number(activation)
         spec, engine_id = self._spec, self._engine_id
         packs_serve = engine_id != 0 and not is_transformed()
-        # Here and below the first test is there to spare the usual call a Python frame.
+        # The first test spares the usual call a Python frame.
         if _is_any_autocast_enabled() and (dtype := autocast_dtype(x)) is not None:
             x = autocast(x, dtype)
             if residual is not None and residual.dtype != x.dtype:
@@ -76,7 +76,7 @@ class FrozenTTLinear(TTModule):
             return tt_linear(x, cores, bias, active_rank, ranks=self._ranks, activation=activation, residual=residual)
 
         resident = self._buffers["resident"]  # Module.__getattr__ is slow enough to show.
-        if (is_grad_enabled() or _is_tracing()) and needs_gradient(x, residual):
+        if needs_gradient(x, residual):
             y = ops.frozen_linear_with_grad(x, resident, spec, engine_id, rank, residual, device_ranks)
             return epilogue(y, activation, None)
         operator = _frozen_linear if is_dynamo_compiling() else _unwrapped_frozen_linear

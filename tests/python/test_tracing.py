@@ -27,6 +27,16 @@ def test_one_compiled_graph_serves_every_token_count_and_rank(device, make_layer
     assert backend.frame_count == 1
 
 
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_a_layer_compiles_with_gradients_off(make_layer, mode):
+    weights = random_weights()
+    layer, x = make_layer(*weights), torch.randn(5, IN_FEATURES)
+    torch.compiler.reset()
+    with mode():
+        y = torch.compile(layer, backend="aot_eager", fullgraph=True)(x)
+    assert_linear(y, x, *weights)
+
+
 def test_compiled_layers_pass_gradients(make_layer):
     weights = random_weights()
     compiled = torch.compile(make_layer(*weights, [3, 8]), backend="aot_eager", fullgraph=True)
