@@ -93,6 +93,7 @@ def parse_and_set_up(parser: argparse.ArgumentParser, unit: str = "microseconds"
     on_gpu = options.device == "cuda"
     options.dtype = getattr(torch, options.dtype or ("bfloat16" if on_gpu else "float32"))
     torch.set_num_threads(options.threads)
+    os.environ["OMP_NUM_THREADS"] = str(options.threads)  # For the native programs.
     torch.set_grad_enabled(False)
     torch.manual_seed(0)
     chip = torch.cuda.get_device_name() if on_gpu else f"CPU, {options.threads} threads"

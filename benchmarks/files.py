@@ -44,12 +44,11 @@ def measure(count: int, layer: Layer, options: argparse.Namespace, folder: Path)
         layers = [nn.Linear(*sizes, bias=False, device="meta") for _ in range(count)]
         return nn.ModuleList(nn.ModuleList(layers[n : n + GROUP]) for n in range(0, count, GROUP))
 
-    on_cpu = "--device=cpu", f"--threads={options.threads}"
     models: list[nn.Module] = []
     actions: dict[str, Callable[[], object]] = {
         "library copy": lambda: save_file(load_file(file), output),
         "inspect": command("inspect"),
-        "run": command("run", "--layer=0.0", "--input", x, "--output", output, *on_cpu),
+        "run": command("run", "--layer=0.0", "--input", x, "--output", output, "--device=cpu"),
         "import": command("import", "--from=torchtt", "--output", output),
         "quantize": command("quantize", "--format=int8", "--output", output),
         "py dequantize": lambda: ttfuse.dequantize(load_file(output)),

@@ -8,8 +8,9 @@ from pathlib import Path
 
 import torch
 from safetensors.torch import save_file
-from torch import nn
+from torch import Tensor, nn
 
+import plugin_host
 import ttfuse
 from accuracy import check, exact_result, exit_if_wrong
 from cases import COMMAND, Layer, parse_and_set_up, read_layers
@@ -18,23 +19,26 @@ from timing import Form, Timer, elapsed_ms
 
 HERE = Path(__file__).parent
 MOST_DENSE_ELEMENTS = 2**28
-COLUMNS = ["layer", "tokens", "nn.Linear", "C++", "frozen", "compiled", "unfrozen", "frozen/nn.Linear"]
-COLUMNS += ["freeze ms", "run ms"]
+COLUMNS = ["layer", "tokens", "nn.Linear", "C++", "C", "plugin", "frozen", "compiled", "unfrozen"]
+COLUMNS += ["nn.Linear, grad", "unfrozen, grad", "freeze ms", "run ms"]
 
 
-def time_command_line(module: nn.Module, x: torch.Tensor, threads: int) -> Row:
-    """A call from C++, by `ttfuse bench`, and a whole process of `ttfuse run`."""
+def time_native(layer: ttfuse.TTLinear, x: Tensor) -> Row:
+    """A call from C++, from C and of the plugin, if that is built, and a whole process of `ttfuse run`."""
     with tempfile.TemporaryDirectory() as folder:
-        save_file({**module.state_dict(), "x": x}, Path(folder, "file"))
+        save_file({**layer.state_dict(), "x": x}, Path(folder, "file"))
 
         def output_of(command: str, *options: str) -> bytes:
-            line = [command, "file", "--device=cpu", f"--threads={threads}", "--json", *options]
-            return subprocess.check_output([COMMAND, *line], cwd=folder)
+            return subprocess.check_output([COMMAND, command, "file", "--device=cpu", "--json", *options], cwd=folder)
 
-        return {
+        times: Row = {
             "C++": json.loads(output_of("bench", f"--tokens={len(x)}"))["results"][0]["us"],
+            "C": float(subprocess.check_output([COMMAND.with_name("c_call"), "file"], cwd=folder)),
             "run ms": min(elapsed_ms(lambda: output_of("run", "--input=file", "--output=y")) for _ in range(3)),
         }
+    if plugin_host.HOST.exists():
+        [(times["plugin"], _)] = plugin_host.race(layer, [x], "cpu", workspace_bytes=2**28)
+    return times
 
 
 def measure(layer: Layer, options: argparse.Namespace) -> None:
@@ -56,9 +60,11 @@ def measure(layer: Layer, options: argparse.Namespace) -> None:
             times[name] = timer([form])
         if dense is not None:
             times["nn.Linear"] = timer([dense])
-            times["frozen/nn.Linear"] = times["frozen"] / times["nn.Linear"]
-        labels = {"layer": layer.name, "tokens": tokens}
-        print_line(COLUMNS, {**labels, **times, **time_command_line(unfrozen, x, options.threads)})
+        with torch.enable_grad():
+            times["unfrozen, grad"] = timer([unfrozen])
+            if dense is not None:
+                times["nn.Linear, grad"] = timer([dense])
+        print_line(COLUMNS, {"layer": layer.name, "tokens": tokens, **times, **time_native(unfrozen, x)})
 
 
 def main() -> None:

@@ -2,13 +2,10 @@
 
 import argparse
 import statistics
-import tempfile
 import time
 from collections.abc import Callable, Iterator
-from pathlib import Path
 
 import torch
-from safetensors.torch import save_file
 from torch import Tensor
 from torch.nn import functional
 
@@ -84,23 +81,10 @@ def time_plugin(device: str, dtype: torch.dtype, tokens: list[int]) -> None:
     columns = ["workspace", "tokens", "plugin", "C++ API", "plugin/C++"]
     print_line(columns)
     layer = ttfuse.TTLinear.from_cores(ATTN.random_cores("cpu", dtype))
-    fields = {
-        "in_modes": ATTN.in_modes,
-        "out_modes": ATTN.out_modes,
-        "bonds": ATTN.bonds,
-        "max_tt_rank": max(ATTN.bonds),
-    }
-    cores = torch.cat([core.flatten() for core in layer.cores])
-    calls = [[torch.randn(count, ATTN.in_features).to(dtype)] for count in tokens]
-    with tempfile.TemporaryDirectory() as folder:
-        save_file(layer.state_dict(), Path(folder, "layer"))
-        engine = plugin_host.Engine(Path(folder), plugin_host.TT_PLUGIN, device)
-        for workspace in (0, 2**28):
-            engine.build({**fields, "cores": cores, "max_workspace_bytes": workspace}, calls)
-            engine.run(layer=Path(folder, "layer"))
-            for count, rounds in zip(tokens, engine.report["times"], strict=True):
-                ours, api = (statistics.median(rounds[name]) for name in ("plugin_us", "layer_us"))
-                print_line(columns, dict(zip(columns, [workspace, count, ours, api, ours / api], strict=True)))
+    calls = [torch.randn(count, ATTN.in_features).to(dtype) for count in tokens]
+    for workspace in (0, 2**28):
+        for count, (ours, api) in zip(tokens, plugin_host.race(layer, calls, device, workspace), strict=True):
+            print_line(columns, dict(zip(columns, [workspace, count, ours, api, ours / api], strict=True)))
 
 
 def time_eager_call(device: str, dtype: torch.dtype) -> None:

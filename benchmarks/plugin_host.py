@@ -1,7 +1,9 @@
 """Drives a TensorRT plugin in the test host of tests/plugin_host. Each step is a process of its own."""
 
 import json
+import statistics
 import subprocess
+import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +12,8 @@ from typing import Any
 import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor
+
+import ttfuse
 
 BUILD = Path(__file__).resolve().parents[1] / "build"
 HOST = BUILD / "bin/plugin_host"
@@ -86,3 +90,21 @@ class Engine:
             else:
                 results.append(values.view(*shape[:-3], *shape[-2:], shape[-3]).movedim(-1, -3))
         return results
+
+
+def race(layer: ttfuse.TTLinear, xs: Sequence[Tensor], device: str, workspace_bytes: int) -> list[tuple[float, float]]:
+    """For each x, the microseconds of the TT plugin and of the C++ API."""
+    fields = {
+        "cores": torch.cat([core.flatten() for core in layer.cores]),
+        "in_modes": layer.in_modes,
+        "out_modes": layer.out_modes,
+        "bonds": layer.bonds,
+        "max_tt_rank": max(layer.bonds),
+        "max_workspace_bytes": workspace_bytes,
+    }
+    with tempfile.TemporaryDirectory() as folder:
+        save_file(layer.state_dict(), Path(folder, "layer"))
+        engine = Engine(Path(folder), TT_PLUGIN, device)
+        engine.build(fields, [[x] for x in xs])
+        engine.run(layer=Path(folder, "layer"))
+    return [(statistics.median(us["plugin_us"]), statistics.median(us["layer_us"])) for us in engine.report["times"]]
