@@ -18,6 +18,7 @@ enum class Tactic {
   chain,    ///< Reads the cores in place, so it needs no pack and no workspace.
   rebuild,  ///< Forms W for this call only, then runs a dense GEMM.
   gemms,    ///< Two library GEMMs through workspace.
+  cascade,  ///< On the CPU: one merged half, and then the other half's cores one by one.
 };
 
 /// Which half of the train meets x first.
@@ -44,6 +45,7 @@ struct PackLayout {
     lowrank,       ///< For m = j = 1: one pair of factors, terms x k and n x terms.
     lowrank_rows,  ///< The same, row-major, for library GEMMs.
     plain,         ///< Each half with its terms last, for forming W.
+    cascade,       ///< The right half, and the left half's cores unmerged.
   };
   Format format;
   Factoring factors;

@@ -8,9 +8,11 @@
 #include <new>
 #include <vector>
 
+#include "cpu/cascade.hpp"
 #include "cpu/multiply.hpp"
 #include "cpu/pack.hpp"
 #include "cpu/schedule.hpp"
+#include "cpu/two_gemms.hpp"
 #include "plan/cpu_model.hpp"
 #include "tt/check.hpp"
 #include "ttfuse/engine.hpp"
@@ -20,10 +22,23 @@ namespace {
 
 constexpr std::align_val_t kAlignment{Engine::kResidentAlignment};
 
-/// Not inlined, so that only this tactic's stack holds merged factors.
+// These are not inlined, so that a tactic's stack holds only its own scratch.
+
+[[gnu::noinline]] void run_two_gemms(const Job& job, Factors& factors, const Team& team, PartialSums& partials) {
+  TwoGemms contraction(job, factors);
+  run_share(job, contraction, team, partials);
+}
+
 [[gnu::noinline]] void run_chain(const Job& job, int64_t rank, const Team& team, PartialSums& partials) {
   MergedFactors factors(job, rank);
-  run_share(job, factors, team, partials);
+  run_two_gemms(job, factors, team, partials);
+}
+
+[[gnu::noinline]] void run_cascade(const Job& job, int64_t rank, Factors& factors, const void* pack, const Team& team,
+                                   PartialSums& partials) {
+  const CascadePack layout = cascade_pack(job.kernels, job.operands, job.factors, rank);
+  Cascade contraction(job, factors, layout, static_cast<const float*>(pack));
+  run_share(job, contraction, team, partials);
 }
 
 class CpuBackend final : public Backend {
@@ -50,7 +65,7 @@ class CpuBackend final : public Backend {
     const bool rebuilds = plan.tactic == Tactic::rebuild;
     const Factoring factors = rebuilds ? as_dense(plan.factors) : plan.factors;
     const int64_t padded_m = plan.pack ? plan.pack->padded_m : default_padded_m(kernels_.traits, factors.m);
-    const Job job{kernels_, operands, call, factors, padded_m, plan.tiling};
+    const Job job{kernels_, operands, call, factors, padded_m, plan.tiling, plan.tactic == Tactic::cascade};
     PartialSums partials;
     with_team(call.threads, plan.predicted_us, [&](const Team& team) {
       if (plan.tactic == Tactic::chain) return run_chain(job, plan.rank, team, partials);
@@ -60,7 +75,8 @@ class CpuBackend final : public Backend {
       }
       PackedFactors packed({kernels_.traits, operands.dtype, plan.pack ? plan.pack->factors : factors, padded_m},
                            rebuilds ? call.workspace : pack);
-      run_share(job, packed, team, partials);
+      if (job.cascades) return run_cascade(job, plan.rank, packed, pack, team, partials);
+      run_two_gemms(job, packed, team, partials);
     });
   }
 

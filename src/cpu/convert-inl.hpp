@@ -101,6 +101,14 @@ HWY_INLINE Vector paired(Vector even, Vector odd) {
 
 inline void pair_rows(float* values, int64_t groups, int64_t rows, int64_t columns) {
   float* to = values;
+  if (rows % 2 == 0 && columns % kLanes == 0) {
+    // Rows are often a single vector, and then the general loop's branches take most of the time.
+    for (const float* end = values + groups * rows * columns; values != end; values += columns) {
+      for (const float* next = values + columns; values != next; values += kLanes, to += kLanes)
+        store(paired(load(values, kLanes), load(values + columns, kLanes)), to, kLanes);
+    }
+    return;
+  }
   for (int64_t group = 0; group < groups; ++group) {
     for (int64_t row = 0; row < rows; row += 2, to += columns) {
       const float* from = values + (group * rows + row) * columns;

@@ -46,7 +46,9 @@ InputView Input::convert(const Piece& piece) {
   for (int64_t token = 0; token < tokens.size(); ++token) {
     const void* x = advanced(job_.call.x, dtype,
                              (tokens.begin + token) * job_.call.x_stride + j.begin * j_stride_ + k.begin * k_stride_);
-    if (pairs && k_is_contiguous_) {
+    if (pairs && k_is_contiguous_ && k.size() == j_stride_ && k.size() % 2 == 0) {
+      std::memcpy(&cells_[token * j.size() * k_cells], x, j.size() * k_cells * sizeof(float));
+    } else if (pairs && k_is_contiguous_) {
       for (int64_t row = 0; row < j.size(); ++row) {
         float* to = &cells_[(token * j.size() + row) * k_cells];
         to[k_cells - 1] = 0;

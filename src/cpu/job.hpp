@@ -14,6 +14,7 @@ struct Job {
   Factoring factors;
   int64_t padded_m;
   Tiling tiling;
+  bool cascades;  ///< Then every block has all of n.
 
   [[nodiscard]] int64_t values_per_cell() const { return kernels.traits.values_per_cell(operands.dtype); }
   [[nodiscard]] CellShape second_cell() const { return ttfuse::second_cell(values_per_cell(), padded_m, factors.j); }

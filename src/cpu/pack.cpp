@@ -36,14 +36,35 @@ void fill_pack(const Kernels& kernels, const Team& team, const Half& first, cons
   pack_half(kernels, team, second, core_dtype, {f.terms, f.n, f.j}, pack.second, to + pack.first.cells);
 }
 
+void pack_step(const Kernels& kernels, const Team& team, const Operands& operands, const CoreView& core,
+               const CascadePack::Step& step, float* pack) {
+  const auto [left_stride, out_stride, in_stride, right_stride] = core.strides;
+  const int64_t bond = step.core.rank_left;
+  const Range rows = team.share(step.rows());
+  float* const to = pack + step.offset + rows.begin * step.pitch;
+  std::fill_n(to, rows.size() * step.pitch, 0.0F);
+  for (int64_t row = rows.begin; row < rows.end; ++row) {
+    const void* values = advanced(core.data, operands.core_dtype, row / bond * out_stride + row % bond * left_stride);
+    kernels.widen({values, operands.core_dtype, step.core.in_mode, step.core.rank_right, in_stride, right_stride},
+                  to + (row - rows.begin) * step.pitch);
+  }
+  if (kernels.traits.values_per_cell(operands.dtype) == 2)
+    kernels.pair_columns(to, rows.size(), step.depth(), step.pitch);
+}
+
 }  // namespace
 
 void pack_halves(const Kernels& kernels, const Team& team, const Operands& operands, const PackLayout& layout,
                  float* pack) {
   const Factoring& f = layout.factors;
-  fill_pack(kernels, team, half_of(operands.cores, layout.rank, f.cut, f.first),
-            half_of(operands.cores, layout.rank, f.cut, opposite(f.first)), operands.core_dtype, f,
-            CpuPack(kernels.traits, operands.dtype, f, layout.padded_m), pack);
+  const Half first = half_of(operands.cores, layout.rank, f.cut, f.first);
+  if (layout.format != PackLayout::Format::cascade) {
+    return fill_pack(kernels, team, first, half_of(operands.cores, layout.rank, f.cut, opposite(f.first)),
+                     operands.core_dtype, f, CpuPack(kernels.traits, operands.dtype, f, layout.padded_m), pack);
+  }
+  const CascadePack cascade = cascade_pack(kernels, operands, f, layout.rank);
+  pack_half(kernels, team, first, operands.core_dtype, {f.terms, f.m, f.k}, cascade.first, pack);
+  for (int k = 0; k < f.cut; ++k) pack_step(kernels, team, operands, operands.cores[k], cascade.steps()[k], pack);
 }
 
 void pack_dense(const Kernels& kernels, const Team& team, const Operands& operands, const Plan& plan,

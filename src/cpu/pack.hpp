@@ -3,12 +3,18 @@
 #include "cpu/kernels.hpp"
 #include "cpu/team.hpp"
 #include "plan/backend.hpp"
+#include "plan/cpu_cascade.hpp"
 
 namespace ttfuse::cpu {
 
+inline CascadePack cascade_pack(const Kernels& kernels, const Operands& operands, const Factoring& factors,
+                                int64_t rank) {
+  return {kernels.traits, operands.dtype, factors, rank, operands.cores, &CoreView::shape};
+}
+
 // Every member of the team calls these with the same arguments, and the result is whole after the next barrier.
 
-/// Merges both halves of a cut into a CpuPack.
+/// Fills a CpuPack or a CascadePack.
 void pack_halves(const Kernels& kernels, const Team& team, const Operands& operands, const PackLayout& layout,
                  float* pack);
 

@@ -2,8 +2,6 @@
 
 #include <functional>
 
-#include "cpu/contraction.hpp"
-
 namespace ttfuse::cpu {
 namespace {
 
@@ -28,7 +26,7 @@ class Grid {
       if (halve(tokens_, 1, least_tokens) || halve_m(2 * lanes)) continue;
       if (can_share_sums() && is_balanced(blocks() * chunks())) break;
       if (halve_m(lanes)) continue;
-      if (blocks() * (can_share_sums() ? chunks() : 1) >= threads || !halve(n_, lanes, lanes)) break;
+      if (blocks() * (can_share_sums() ? chunks() : 1) >= threads || job.cascades || !halve(n_, lanes, lanes)) break;
     }
   }
 
@@ -101,9 +99,8 @@ void run_chunks(const Grid& grid, Contraction& contraction, const Team& team, fl
 
 }  // namespace
 
-void run_share(const Job& job, Factors& factors, const Team& team, PartialSums& partials) {
+void run_share(const Job& job, Contraction& contraction, const Team& team, PartialSums& partials) {
   const Grid grid(job, team.size);
-  Contraction contraction(job, factors);
   alignas(64) std::array<float, kCpuSumFloats> sums;
   if (grid.shares_sums()) {
     run_chunks(grid, contraction, team, sums.data(), partials);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cpu/factors.hpp"
+#include "cpu/contraction.hpp"
 #include "cpu/team.hpp"
 
 namespace ttfuse::cpu {
@@ -9,6 +9,6 @@ namespace ttfuse::cpu {
 using PartialSums = std::array<float*, 512>;
 
 /// Computes this member's share of the job. The bits of y do not depend on the size of the team.
-void run_share(const Job& job, Factors& factors, const Team& team, PartialSums& partials);
+void run_share(const Job& job, Contraction& contraction, const Team& team, PartialSums& partials);
 
 }  // namespace ttfuse::cpu

@@ -113,6 +113,8 @@ class CudaBackend final : public Backend {
       case Tactic::rebuild:
       case Tactic::gemms:
         return run_library_tactic(library_, job);
+      case Tactic::cascade:
+        fail(ErrorKind::invalid_argument, "the tactic cascade runs only on the CPU");
     }
   }
 

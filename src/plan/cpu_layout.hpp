@@ -87,6 +87,9 @@ inline int64_t default_padded_m(const CpuTraits& traits, int64_t m) {
 /// The whole layer as one term, W times a single 1. This is what `rebuild` runs.
 inline Factoring as_dense(const Factoring& f) { return {0, Side::right, 1, f.m * f.n, f.k * f.j, 1, 1}; }
 
+/// Neighbours in y differ in the right half's index, unless that has one value.
+inline bool rows_of_y_run_along_m(const Factoring& f) { return f.first == Side::right ? f.m > 1 : f.n == 1; }
+
 /// Whether the second GEMM's vectors run along m or along n. Rows of y run along the right half; the other choice
 /// costs a gather for each output, and pays when the right half would leave most of a vector empty.
 inline bool vectors_along_m(const CpuTraits& traits, const Factoring& f, int64_t padded_m) {

@@ -21,6 +21,7 @@ class CpuModel final : public CostModel {
  private:
   [[nodiscard]] Plan rebuild_plan(const Problem& problem, const Factoring& factors) const;
   [[nodiscard]] double merge_cycles(const Problem& problem, const Factoring& factors) const;
+  [[nodiscard]] double half_cycles(const Problem& problem, const Factoring& factors, Side side) const;
 
   CpuTraits traits_;
 };

@@ -5,23 +5,16 @@
 #include <cmath>
 #include <numeric>
 
+#include "plan/cpu_costs.hpp"
+
 namespace ttfuse {
 namespace {
 
 /// Steps of one sum: enough to hide the stores at its end, while three strips of that depth still fit in L1.
 constexpr int64_t kDepth = 128;
-constexpr int64_t kMaxDepth = 256;
 /// Rows that share one pass over a factor. More gain nothing, and push the intermediate out of L1.
 constexpr int64_t kReuse = 64;
 constexpr int64_t kFewTokens = 8;
-
-/// The smallest block that covers `size` in as few blocks as one of `limit` does. Several blocks are multiples of
-/// `unit`.
-int64_t even_block(int64_t size, int64_t limit, int64_t unit) {
-  if (size <= limit) return size;
-  const int64_t blocks = ceil_div(size, std::max(limit / unit, int64_t{1}) * unit);
-  return std::min(size, round_up(ceil_div(size, blocks), unit));
-}
 
 Tiling fit_tiling(const CpuWork& work, int64_t m, int64_t depth) {
   const auto [lanes, tile_rows, bf16_dot] = work.traits;
@@ -32,7 +25,7 @@ Tiling fit_tiling(const CpuWork& work, int64_t m, int64_t depth) {
   const int64_t factor_floats = work.merges_on_the_fly ? kCpuFactorFloats : std::numeric_limits<int32_t>::max();
 
   int64_t j_limit = std::min(
-      {kMaxDepth, kCpuIntermediateFloats / round_up(term_unit * m, lanes), factor_floats / (term_unit * lanes)});
+      {kMaxCpuDepth, kCpuIntermediateFloats / round_up(term_unit * m, lanes), factor_floats / (term_unit * lanes)});
   // Where terms share strips, threads can divide neither m nor a unit of terms. With few tokens, that leaves j.
   if (term_unit > 1 && work.tokens < kFewTokens) j_limit = std::min(j_limit, kDepth * per_cell / 2 / term_unit);
   const int64_t j = even_block(f.j, j_limit, tile_rows);
@@ -44,7 +37,7 @@ Tiling fit_tiling(const CpuWork& work, int64_t m, int64_t depth) {
   const bool along_m = vectors_along_m(work.traits, f, work.padded_m);
   const int64_t padded_n = along_m ? f.n : round_up(f.n, lanes);
   const int64_t sharing = along_m ? j : std::min(j, m);
-  int64_t token_limit = work.merges_on_the_fly ? kMaxDepth : ceil_div(kReuse, sharing);
+  int64_t token_limit = work.merges_on_the_fly ? kMaxCpuDepth : ceil_div(kReuse, sharing);
   token_limit = std::min({token_limit, kCpuIntermediateFloats / (j * width), kCpuSumFloats / (m * lanes)});
   // Blocks along n repeat the first GEMM, unless its whole result stays at hand.
   if (terms < f.terms || j < f.j) {
@@ -53,7 +46,9 @@ Tiling fit_tiling(const CpuWork& work, int64_t m, int64_t depth) {
   const int64_t tokens = even_block(work.tokens, token_limit, token_limit >= tile_rows ? tile_rows : 1);
 
   const int64_t n_limit = std::min(kCpuSumFloats / (tokens * m), factor_floats / (terms * j) / lanes * lanes);
-  const int64_t slab_limit = std::min({kMaxDepth * per_cell, kCpuInputFloats / (tokens * j), factor_floats / width});
+  // Floats are read in place.
+  const int64_t input_floats = work.dtype == DType::f32 ? std::numeric_limits<int32_t>::max() : kCpuInputFloats;
+  const int64_t slab_limit = std::min({kMaxCpuDepth * per_cell, input_floats / (tokens * j), factor_floats / width});
   return {.tokens = static_cast<int>(tokens),
           .m = static_cast<int>(m),
           .n = static_cast<int>(even_block(padded_n, n_limit, lanes)),
@@ -62,36 +57,12 @@ Tiling fit_tiling(const CpuWork& work, int64_t m, int64_t depth) {
           .stages = static_cast<int>(terms)};
 }
 
-/// A core starts two multiply-adds and two loads a cycle, and a multiply-add takes four.
-double gemm_cycles(const CpuTraits& traits, int64_t rows, int64_t strips, int64_t depth) {
-  constexpr double kCallCycles = 40;
-  constexpr double kTileCycles = 12;
-  const int64_t row_tiles = ceil_div(rows, traits.tile_rows);
-  const int64_t strip_tiles = ceil_div(strips, kCpuTileStrips);
-  const double height = static_cast<double>(rows) / static_cast<double>(row_tiles);
-  const double breadth = static_cast<double>(strips) / static_cast<double>(strip_tiles);
-  const double step = std::max({height * breadth / 2, (height + breadth) * 0.6, 4.0});
-  const double tile = step * static_cast<double>(depth) + height * breadth + kTileCycles;
-  return kCallCycles + tile * static_cast<double>(row_tiles * strip_tiles);
-}
-
-/// Cycles that the arithmetic does not hide, for each cell read from a pack of this size.
-double cycles_per_streamed_cell(int64_t pack_cells) {
-  constexpr int64_t kL2Cells = int64_t{1} << 17;
-  constexpr int64_t kL3Cells = int64_t{1} << 22;
-  if (pack_cells <= kL2Cells) return 0.03;
-  return pack_cells <= kL3Cells ? 0.12 : 0.4;
-}
-
 double cycles_of(const CpuWork& work, const Tiling& tiling) {
   constexpr double kMergeCyclesPerCell = 0.5;
   const CpuTraits& traits = work.traits;
   const Factoring& f = work.factors;
   const auto [tokens, m, n, j, slab, terms] =
       std::array<int64_t, 6>{tiling.tokens, tiling.m, tiling.n, tiling.j, tiling.slab, tiling.stages};
-  const auto blocks = [](int64_t size, int64_t block) {
-    return std::max(1.0, static_cast<double>(size) / static_cast<double>(block));
-  };
   const int64_t per_cell = traits.values_per_cell(work.dtype);
   const double per_factor_cell = work.merges_on_the_fly
                                      ? kMergeCyclesPerCell * static_cast<double>(per_cell)
@@ -99,23 +70,23 @@ double cycles_of(const CpuWork& work, const Tiling& tiling) {
 
   const int64_t strips = ceil_div(terms * m, traits.lanes);
   const int64_t first_depth = ceil_div(slab, per_cell);
-  const double first = blocks(f.k, slab) * (gemm_cycles(traits, tokens * j, strips, first_depth) +
-                                            per_factor_cell * static_cast<double>(terms * m * first_depth));
+  const double first = blocks_of(f.k, slab) * (gemm_cycles(traits, tokens * j, strips, first_depth) +
+                                               per_factor_cell * static_cast<double>(terms * m * first_depth));
 
   const bool along_m = vectors_along_m(traits, f, work.padded_m);
   const CellShape cell = second_cell(per_cell, work.padded_m, f.j);
   const int64_t second_depth = ceil_div(terms, cell.terms) * ceil_div(j, cell.columns);
   const double second =
-      (along_m ? static_cast<double>(tokens) * gemm_cycles(traits, n, m / traits.lanes, second_depth)
+      (along_m ? gemm_cycles(traits, n, tokens * m / traits.lanes, second_depth)
                : gemm_cycles(traits, tokens * std::min(m, f.m), ceil_div(n, traits.lanes), second_depth)) +
       per_factor_cell * static_cast<double>(round_up(n, traits.lanes) * second_depth);
 
-  const double chunks = blocks(f.terms, terms) * blocks(f.j, j);
+  const double chunks = blocks_of(f.terms, terms) * blocks_of(f.j, j);
   const double repeats = chunks > 1 ? static_cast<double>(ceil_div(f.n, n)) : 1;
   const bool gathers = along_m != (f.first == Side::right) && std::min(f.m, f.n) > 1;
-  const double output = static_cast<double>(work.tokens * f.m * f.n) * (gathers ? 1.5 : 0.15);
-  return output +
-         blocks(work.tokens, tokens) * blocks(work.padded_m, m) * chunks * (first * repeats + second * blocks(f.n, n));
+  const double output = static_cast<double>(work.tokens) * output_cycles(traits, f, gathers);
+  return output + blocks_of(work.tokens, tokens) * blocks_of(work.padded_m, m) * chunks *
+                      (first * repeats + second * blocks_of(f.n, n));
 }
 
 }  // namespace

@@ -9,7 +9,7 @@
 namespace ttfuse {
 
 std::string_view to_string(Tactic tactic) {
-  constexpr std::array<std::string_view, 6> kNames{"kron", "decode", "lowrank", "chain", "rebuild", "gemms"};
+  constexpr std::array<std::string_view, 7> kNames{"kron", "decode", "lowrank", "chain", "rebuild", "gemms", "cascade"};
   return kNames.at(static_cast<size_t>(tactic));
 }
 

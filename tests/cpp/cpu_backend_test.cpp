@@ -51,6 +51,7 @@ Values run_on_threads(const Layer& layer, const Plan& plan, const Values& x, int
   layer.run(plan, {.x = input.data(),
                    .y = output.data(),
                    .tokens = plan.tokens,
+                   .rank = plan.rank,
                    .activation = activation,
                    .workspace = workspace.data(),
                    .workspace_bytes = workspace.size(),
@@ -87,6 +88,43 @@ TEST_P(CpuTarget, EveryKindOfPlanIsRightAndHasTheSameBitsOnAnyTeam) {
       }
     }
   }
+}
+
+TEST_P(CpuTarget, EveryCascadeIsRightAndHasTheSameBitsOnAnyTeam) {
+  std::mt19937 random(5);
+  const std::vector<Shape> shapes{
+      shape_of({7, 9, 11}, {13, 5, 53}, {3, 5}),  // Odd sums, and a partial vector.
+      shape_of({5, 3, 4, 3, 6}, {3, 4, 1, 5, 7}, {2, 3, 2, 1}),
+      shape_of({1, 16, 600}, {12, 3, 2}, {2, 2}),  // Several slabs.
+      shape_of({37, 64, 2}, {2, 60, 16}, {7, 9}),  // Several chunks.
+  };
+  for (const Shape& shape : shapes) {
+    for (const DType dtype : kDTypes) {
+      const TestLayer source(random, shape, dtype);
+      const Layer layer = source.prepare({});
+      int cascades = 0;
+      for (const auto& [tokens, rank] : {std::pair<int64_t, int64_t>{1, kFullRank}, {5, kFullRank}, {3, 1}}) {
+        const Values x = random_values(random, tokens * shape.in_features(), dtype);
+        const Values expected = source.expected(x, rank);
+        for (const Plan& plan : layer.engine().plans(tokens, rank)) {
+          if (plan.tactic != Tactic::cascade) continue;
+          ++cascades;
+          SCOPED_TRACE(to_string(shape) + ", " + std::string(to_string(dtype)) + "\n" + to_string(plan));
+          const Values alone = run_on_threads(layer, plan, x, 1);
+          ASSERT_LT(relative_error(alone, expected), tolerance(dtype));
+          for (const int threads : {3, 16}) ASSERT_EQ(run_on_threads(layer, plan, x, threads), alone) << threads;
+        }
+      }
+      EXPECT_GT(cascades, 0) << to_string(shape);
+    }
+  }
+}
+
+TEST(Cpu, RanksBelowTheModesCostLessThanAnyCut) {
+  const Engine engine({shape_of({16, 16, 16}, {16, 16, 16}, {16, 16}), DType::f32}, {});
+  const Plan plan = engine.plan(1, 2, 0);
+  EXPECT_EQ(plan.tactic, Tactic::cascade);
+  EXPECT_EQ(plan.flops, 2 * 4096 * 16 * (2 + 2 * 2 + 2));
 }
 
 TEST_P(CpuTarget, ActivationsHoldFarIntoBothTails) {
@@ -139,11 +177,13 @@ TEST(Cpu, MillionsOfInputsStayAccurate) {
 TEST(Cpu, EveryTacticFitsAStackOfOneMebibyte) {
   const auto run_all = [](void* /*unused*/) -> void* {
     std::mt19937 random(4);
-    const TestLayer source(random, shape_of({3, 4, 5}, {5, 4, 3}, {kMaxBond, 7}), DType::bf16);
-    const Layer layer = source.prepare({});
-    const Values x = random_values(random, 5 * source.shape.in_features(), DType::bf16);
-    for (const Plan& plan : plan_of_each_kind(layer, 5)) {
-      EXPECT_LT(relative_error(run_on_threads(layer, plan, x, 1), source.expected(x)), tolerance(DType::bf16));
+    for (const Shape& shape : {shape_of({3, 4, 5}, {5, 4, 3}, {kMaxBond, 7}), shape_of({8, 8, 8}, {8, 8, 8}, {2, 2})}) {
+      const TestLayer source(random, shape, DType::bf16);
+      const Layer layer = source.prepare({});
+      const Values x = random_values(random, 5 * shape.in_features(), DType::bf16);
+      for (const Plan& plan : plan_of_each_kind(layer, 5)) {
+        EXPECT_LT(relative_error(run_on_threads(layer, plan, x, 1), source.expected(x)), tolerance(DType::bf16));
+      }
     }
     return nullptr;
   };
