@@ -1,4 +1,4 @@
-"""Layers stored in 8 or 4 bits. src/io/quantize.cpp does the work."""
+"""Layers stored in 8 or 4 bits. src/compress/quantize.cpp does the work."""
 
 import re
 from collections import defaultdict

@@ -1,2 +1,1 @@
-target_sources(ttfuse PRIVATE core_codes.cpp distance.cpp format.cpp)
-target_link_libraries(ttfuse PRIVATE Eigen3::Eigen)
+target_sources(ttfuse PRIVATE core_codes.cpp format.cpp)

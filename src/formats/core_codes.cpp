@@ -1,5 +1,6 @@
 #include "formats/core_codes.hpp"
 
+#include <Eigen/Core>
 #include <cmath>
 #include <numeric>
 
@@ -19,14 +20,22 @@ int64_t padded_count(const CoreShape& shape, Format format) {
   return round_up(shape.elements(), std::max<int64_t>(scaled_run(format), kBlock));
 }
 
-/// Calls `visit(left, right, place in the core, place among the codes)` for each value.
+/// Fewer values than this are not worth waking threads for.
+constexpr int64_t kLeastParallelValues = 1 << 15;
+
+/// Calls `visit(left, right, place in the core, place among the codes)` for each value, from many threads.
 template <class Visit>
 void for_each_value(const CoreShape& shape, Visit visit) {
+  // One order is the other transposed, so this many modes go together, and both stay in cache.
+  constexpr int64_t kTile = 32;
   const int64_t modes = shape.out_mode * shape.in_mode;
-  for (int64_t left = 0, at = 0; left < shape.rank_left; ++left) {
-    for (int64_t mode = 0; mode < modes; ++mode) {
-      for (int64_t right = 0; right < shape.rank_right; ++right, ++at) {
-        visit(left, right, at, (left * shape.rank_right + right) * modes + mode);
+  const int64_t rights = shape.rank_right;
+#pragma omp parallel for collapse(2) if (shape.elements() >= kLeastParallelValues)
+  for (int64_t left = 0; left < shape.rank_left; ++left) {
+    for (int64_t first = 0; first < modes; first += kTile) {
+      for (int64_t right = 0; right < rights; ++right) {
+        for (int64_t mode = first; mode < std::min(first + kTile, modes); ++mode)
+          visit(left, right, (left * modes + mode) * rights + right, (left * rights + right) * modes + mode);
       }
     }
   }
@@ -35,14 +44,14 @@ void for_each_value(const CoreShape& shape, Visit visit) {
 /// Those that bring the largest magnitude of each left index, and then of each right one, to `top`.
 std::vector<float> bond_scales_of(std::span<const float> values, const CoreShape& shape, float top) {
   std::vector<float> scales(shape.rank_left + shape.rank_right, kLeastScale);
-  const std::span lefts = std::span(scales).first(shape.rank_left);
-  const std::span rights = std::span(scales).last(shape.rank_right);
-  for_each_value(shape, [&](int64_t left, int64_t, int64_t at, int64_t) {
-    lefts[left] = std::max(lefts[left], std::abs(values[at]));
-  });
-  for_each_value(shape, [&](int64_t left, int64_t right, int64_t at, int64_t) {
-    rights[right] = std::max(rights[right], std::abs(values[at]) / lefts[left] / top);
-  });
+  const Eigen::Index modes = shape.out_mode * shape.in_mode;
+  auto rights = Eigen::ArrayXf::Map(&scales[shape.rank_left], shape.rank_right);
+  for (int64_t left = 0; left < shape.rank_left; ++left) {
+    const auto slice = Eigen::ArrayXXf::Map(&values[left * modes * shape.rank_right], shape.rank_right, modes);
+    const Eigen::ArrayXf largest = slice.abs().rowwise().maxCoeff();
+    scales[left] = std::max(kLeastScale, largest.maxCoeff());
+    rights = rights.max(largest / scales[left] / top);
+  }
   return scales;
 }
 
@@ -93,11 +102,12 @@ CoreCodes encode_core(std::span<const float> values, const CoreShape& shape, For
     for_each_value(shape, [&](int64_t left, int64_t right, int64_t at, int64_t code) {
       scaled[code] = values[at] / core.bond_scales[left] / core.bond_scales[shape.rank_left + right];
     });
-    for (int64_t i = 0; i < counts.block_scales; ++i) {
-      core.block_scales[i] = best_scale_code<Codec>(std::span(scaled).subspan(i * run, run));
-    }
-    for (int64_t at = 0; at < std::ssize(scaled); at += kBlock) {
-      encode_block<Codec>(&scaled[at], block_scale(core, format, at), &core.codes[at / codes_per_byte(format)]);
+    const int64_t step = std::max<int64_t>(run, kBlock);
+#pragma omp parallel for if (shape.elements() >= kLeastParallelValues)
+    for (int64_t first = 0; first < std::ssize(scaled); first += step) {
+      if (run > 0) core.block_scales[first / run] = best_scale_code<Codec>(std::span(scaled).subspan(first, run));
+      for (int64_t at = first; at < first + step; at += kBlock)
+        encode_block<Codec>(&scaled[at], block_scale(core, format, at), &core.codes[at / codes_per_byte(format)]);
     }
     return core;
   });

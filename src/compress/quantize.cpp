@@ -3,7 +3,7 @@
 #include <cmath>
 #include <set>
 
-#include "formats/distance.hpp"
+#include "compress/distance.hpp"
 #include "io/layer_keys.hpp"
 #include "io/messages.hpp"
 #include "io/quantized_cores.hpp"
@@ -22,13 +22,14 @@ void check_finite(const Tensor& tensor, std::string_view key) {
        quote(key), std::isnan(*found) ? "NaN" : "an infinite value", found - values.begin());
 }
 
-std::set<int64_t> ranks_to_report(const LayerSpec& spec) {
+std::vector<int64_t> ranks_to_report(const LayerSpec& spec) {
   std::set<int64_t> ranks;
   for (const int64_t rank : spec.ranks) ranks.insert(spec.shape.active_rank(rank));
-  if (!ranks.empty()) return ranks;
-  for (int64_t rank = 1; rank < spec.shape.full_rank(); rank *= 2) ranks.insert(rank);
-  ranks.insert(spec.shape.full_rank());
-  return ranks;
+  if (ranks.empty()) {
+    for (int64_t rank = 1; rank < spec.shape.full_rank(); rank *= 2) ranks.insert(rank);
+    ranks.insert(spec.shape.full_rank());
+  }
+  return {ranks.begin(), ranks.end()};
 }
 
 /// Moves the layer's cores from the result's unchanged tensors to its converted ones.
@@ -53,9 +54,9 @@ void quantize_layer(const TensorFile& checkpoint, const StoredLayer& layer, Form
   }
 
   const OwnedWeights decoded = load_layer(stored, layer.name);
-  for (const int64_t rank : ranks_to_report(layer.spec)) {
-    report.errors.push_back({rank, formats::relative_distance(decoded.weights(), original.weights(), rank)});
-  }
+  const std::vector<int64_t> ranks = ranks_to_report(layer.spec);
+  const std::vector<double> errors = compress::relative_distances(decoded.weights(), original.weights(), ranks);
+  for (size_t i = 0; i < ranks.size(); ++i) report.errors.push_back({ranks[i], errors[i]});
   result.converted.merge(stored.tensors);
   result.layers.push_back(std::move(report));
 }
