@@ -125,7 +125,10 @@ def measure(layer: Layer, options: argparse.Namespace) -> Iterator[tuple[int, Ro
         times["dense"] = timer([peers.dense(weight) for weight in weights])
         if fp8_forms:
             times["dense_fp8"] = timer(fp8_forms, [x.to(torch.float8_e4m3fn) for x in timer.inputs])
-        labels: Row = {"layer": layer.name, "bonds": bonds, "tokens": tokens, "tactic": frozen.plan(tokens).split()[1]}
+        plan = {line.split()[0]: line.split()[1] for line in frozen.plan(tokens).splitlines()}
+        labels: Row = {"layer": layer.name, "bonds": bonds, "tokens": tokens, "tactic": plan["tactic"]}
+        if device == "cpu":
+            labels["gflops"] = min(layer.flops(tokens), float(plan["arithmetic"])) / times["ttfuse"] / 1e3
         if options.tuned:
             labels |= measure_tuned([dict(forms)["ttfuse"] for forms in copies], frozen, timer)
             check("ttfuse tuned", f"{layer.name} {bonds}, {tokens} tokens", frozen(x), exact)
@@ -148,8 +151,7 @@ def main() -> None:
                 if peak is None:
                     row["floor"] = h100_floor_us(layer, tokens, options.dtype)
                 else:
-                    gflops = layer.flops(tokens) / float(row["ttfuse"]) / 1e3
-                    row |= {"gflops": gflops, "peak_share": gflops / peak}
+                    row["peak_share"] = float(row["gflops"]) / peak
                 print_line(columns, row)
                 writer.writerow({k: round(v, 2) if isinstance(v, float) else v for k, v in row.items()})
                 rows.append(row)

@@ -9,13 +9,13 @@
 namespace ttfuse::pytorch {
 
 using Json = nlohmann::json;
-/// The bytes of each converted tensor, and the JSON that describes them.
+/// Tensors, and the JSON that describes them.
 using Reply = std::tuple<std::vector<Tensor>, std::string>;
 
 /// `tensors` are packed and on the CPU. The request's "tensors" has the name and the dtype of each.
 TensorFile checkpoint_of(const Json& request, const std::vector<Tensor>& tensors);
 
-/// Adds the tensors to `reply`. `neighbour` is on the CPU.
+/// Returns the bytes of each converted tensor, and adds the names to `reply`. `neighbour` is on the CPU.
 Reply reply_with(const Tensors& converted, const Tensors& unchanged, Json reply, const Tensor& neighbour);
 
 }  // namespace ttfuse::pytorch

@@ -3,16 +3,11 @@
 #include <torch/csrc/stable/library.h>
 
 #include <cstring>
-#include <nlohmann/json.hpp>
 
-#include "tensors.hpp"
+#include "checkpoint.hpp"
 
 namespace ttfuse::pytorch {
 namespace {
-
-using Json = nlohmann::json;
-/// The cores, of which there are none if the limits cannot hold, and JSON with the errors or the reason.
-using Reply = std::tuple<std::vector<Tensor>, std::string>;
 
 template <class T>
 std::optional<T> optional_at(const Json& request, const char* key) {
@@ -24,6 +19,7 @@ Limits limits_of(const Json& request) {
           optional_at<double>(request, "max_size")};
 }
 
+/// The cores, of which there are none if the limits cannot hold, and JSON with the errors or the reason.
 Reply reply_of(const Verdict& verdict, const Tensor& like) {
   if (!verdict.layer) return {std::vector<Tensor>(), Json{{"reason", verdict.reason}}.dump()};
   std::vector<Tensor> cores;

@@ -3,18 +3,18 @@
 #include <torch/csrc/stable/library.h>
 #include <torch/csrc/stable/ops.h>
 
+#include "formats/block.hpp"
 #include "tt/check.hpp"
 #include "tt/integer.hpp"
 
 namespace ttfuse::pytorch {
 namespace {
 
-using OptionalTensor = std::optional<Tensor>;
+using formats::kBlock;
 using torch::headeronly::toString;
 
 /// In the order of Format.
 constexpr std::array kCodeTypes{ScalarType::Float8_e4m3fn, ScalarType::Float8_e5m2, ScalarType::Char, ScalarType::Byte};
-constexpr int64_t kBlock = 16;
 
 void check_is_matrix(std::string_view name, const Tensor& tensor) {
   require(tensor.dim() == 2, "{} has shape {}, expected a matrix", name, shape_of(tensor));

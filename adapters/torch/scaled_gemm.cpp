@@ -11,8 +11,6 @@
 namespace ttfuse::pytorch {
 namespace {
 
-using OptionalTensor = std::optional<Tensor>;
-
 /// For results like `out`. It lives as long as the process.
 const ScaledGemmRunner& gemm_runner(const Tensor& out) {
   static std::mutex mutex;

@@ -65,7 +65,6 @@ class FrozenTTLinear(TTModule):
         number = 0 if activation is None else activation_number(activation)
         spec, engine_id = self._spec, self._engine_id
         packs_serve = engine_id != 0 and not is_transformed()
-        # The first test spares the usual call a Python frame.
         if _is_any_autocast_enabled() and (dtype := autocast_dtype(x)) is not None:
             x = autocast(x, dtype)
             if residual is not None and residual.dtype != x.dtype:

@@ -4,6 +4,8 @@ from collections.abc import Iterable, Sequence
 
 import torch
 from torch import Tensor
+from torch._C import _is_any_autocast_enabled
+from torch.compiler import is_dynamo_compiling
 
 import ttfuse._layer_shapes  # noqa: F401 - it registers the shapes of the operators' results
 from ttfuse._composite import epilogue, linear
@@ -11,12 +13,11 @@ from ttfuse._gradients import is_transformed, linear_with_grad, needs_gradient, 
 from ttfuse._operators import activation_number, has_kernel, ops, split_rank
 
 _linear = ops.linear.default
+_unwrapped_linear = _linear._op  # Spares an eager call one Python frame, but Dynamo cannot follow it.
 
 
 def autocast_dtype(x: Tensor) -> torch.dtype | None:
     """The type in which autocast would run nn.Linear on x, if it is on."""
-    if not torch._C._is_any_autocast_enabled():  # Several times quicker than asking for x's device.
-        return None
     device = x.device.type
     return torch.get_autocast_dtype(device) if not x.is_meta and torch.is_autocast_enabled(device) else None
 
@@ -44,17 +45,19 @@ def tt_linear(
     it, so a rank there that would be refused gives a row of NaN.
     """
     cores = list(cores)
-    number = activation_number(activation)
-    if (dtype := autocast_dtype(x)) is not None:
+    number = 0 if activation is None else activation_number(activation)
+    # The first test is several times quicker than asking for x's device.
+    if _is_any_autocast_enabled() and (dtype := autocast_dtype(x)) is not None:
         x, cores = autocast(x, dtype), [autocast(core, dtype) for core in cores]
         bias = None if bias is None else autocast(bias, dtype)
         if residual is not None and residual.dtype != x.dtype:  # A float32 residual stream keeps its precision.
             return epilogue(tt_linear(x, cores, bias, active_rank, ranks=ranks), activation, residual)
 
-    rank, device_ranks = split_rank(active_rank)
+    rank, device_ranks = (None, None) if active_rank is None else split_rank(active_rank)
     if has_kernel(x, x.dtype) and not is_transformed():
         if not needs_gradient(x, bias, residual, *cores):
-            y: Tensor = _linear(x, cores, bias, ranks, rank, number, residual, device_ranks)
+            operator = _linear if is_dynamo_compiling() else _unwrapped_linear
+            y: Tensor = operator(x, cores, bias, ranks, rank, number, residual, device_ranks)
             return y
         if trains_fused(cores):
             return epilogue(linear_with_grad(x, cores, bias, ranks, rank, residual, device_ranks), activation, None)

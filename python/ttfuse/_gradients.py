@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import Any
 
 import torch
@@ -11,8 +12,9 @@ from torch.autograd import forward_ad
 from ttfuse._composite import linear
 from ttfuse._operators import ops
 
-_linear = ops.linear.default
+_unwrapped_linear = ops.linear.default._op
 _linear_backward = ops.linear_backward.default
+_requires_grad = attrgetter("requires_grad")
 
 
 def needs_gradient(*tensors: Tensor | None) -> bool:
@@ -48,8 +50,10 @@ def _may_read_ranks(y_grad: Tensor) -> bool:
 def _save_for_backward(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
     x, cores, bias, ctx.ranks, ctx.rank, residual, device_ranks = inputs
     ctx.x_shape = x.shape
-    ctx.of_x, ctx.of_bias, ctx.of_residual = (t is not None and t.requires_grad for t in (x, bias, residual))
-    ctx.save_for_backward(x if any(core.requires_grad for core in cores) else None, device_ranks, *cores)
+    ctx.of_x = x.requires_grad
+    ctx.of_bias = bias is not None and bias.requires_grad
+    ctx.of_residual = residual is not None and residual.requires_grad
+    ctx.save_for_backward(x if any(map(_requires_grad, cores)) else None, device_ranks, *cores)
 
 
 def _composite_gradients(
@@ -88,7 +92,7 @@ class _EagerLinear(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, *inputs: Any) -> Any:
         x, bias, ranks, rank, residual, device_ranks, *cores = inputs
-        y = _linear(x, cores, bias, ranks, rank, 0, residual, device_ranks)
+        y = _unwrapped_linear(x, cores, bias, ranks, rank, 0, residual, device_ranks)
         _save_for_backward(ctx, (x, cores, bias, ranks, rank, residual, device_ranks), y)
         return y
 

@@ -20,22 +20,22 @@ int64_t checksum_of(std::span<const Field> fields) {
   return static_cast<int64_t>(sum);
 }
 
+/// A host may not store an empty array, so one that is the default is not offered. Nor is empty text that a later
+/// revision added, so that what was stored before it saves the same again.
+bool is_implied(const Attribute& attribute, const Value& value) {
+  const auto is_empty = [&](const Value& given) {
+    const auto* text = std::get_if<std::string>(&given);
+    return text == nullptr ? field_of(attribute, given).count == 0 : text->empty() && attribute.revision > 0;
+  };
+  return !attribute.required && is_empty(value) && is_empty(attribute.initial);
+}
+
 }  // namespace
 
 SavedFields::SavedFields(const Definition& definition, const Attributes& attributes) {
   for (size_t i = 0; i < attributes.values.size(); ++i) {
     const Attribute& attribute = definition.attributes[i];
-    const Field field = field_of(attribute, attributes.values[i]);
-    // A host may not store an empty array, so one that is the default is not offered.
-    const bool implied = field.count == 0 && !attribute.required && field_of(attribute, attribute.initial).count == 0;
-    // Nor is empty text that a later revision added, so that what was stored before it saves the same again.
-    const auto is_empty_text = [](const Value& value) {
-      const auto* text = std::get_if<std::string>(&value);
-      return text != nullptr && text->empty();
-    };
-    const bool is_unused = attribute.revision > 0 && !attribute.required && is_empty_text(attributes.values[i]) &&
-                           is_empty_text(attribute.initial);
-    if (!implied && !is_unused) fields_.push_back(field);
+    if (!is_implied(attribute, attributes.values[i])) fields_.push_back(field_of(attribute, attributes.values[i]));
   }
   checksum_ = checksum_of(fields_);
   fields_.push_back({kVersion, Type::character, definition.version.c_str(), std::ssize(definition.version) + 1});
