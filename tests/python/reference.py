@@ -51,5 +51,5 @@ def linear_of(weight):
     return linear
 
 
-def error(found, expected):
-    return ((found - expected).norm() / expected.norm()).item()
+def relative_error(found, expected):
+    return ((exact(found) - exact(expected)).norm() / exact(expected).norm()).item()

@@ -11,7 +11,7 @@ from torch import nn
 from transformers import AutoModel, AutoModelForCausalLM
 
 import ttfuse
-from reference import error, linear_of
+from reference import linear_of, relative_error
 from tiny_models import MLP, TOKENS, logits, tiny_model
 from ttfuse import TTLinear
 
@@ -30,7 +30,7 @@ def test_from_linear_finds_known_cores(device, dtype, bound):
     layer = TTLinear.from_linear(linear)
     assert (layer.cores[0].dtype, layer.cores[0].device) == (dtype, linear.weight.device)
     assert sum(core.numel() for core in layer.cores) <= 1.25 * sum(core.numel() for core in known.cores)
-    assert error(layer.to_dense().float(), linear.weight.float()) < bound
+    assert relative_error(layer.to_dense().float(), linear.weight.float()) < bound
     assert torch.equal(layer.bias, linear.bias)
 
 
@@ -48,7 +48,7 @@ def test_fitting_lowers_the_error_of_outputs(modes):
     linear = nn.Linear(64, 96, bias=False)
     calibration, unseen = uneven_inputs(2000, 64).chunk(2)
     plain, fitted = (TTLinear.from_linear(linear, 8, *modes, inputs=inputs) for inputs in (None, calibration))
-    assert error(fitted(unseen), linear(unseen)) < 0.8 * error(plain(unseen), linear(unseen))
+    assert relative_error(fitted(unseen), linear(unseen)) < 0.8 * relative_error(plain(unseen), linear(unseen))
 
 
 def test_rounding_makes_a_copy_with_no_declared_ranks():
@@ -56,8 +56,8 @@ def test_rounding_makes_a_copy_with_no_declared_ranks():
     layer.ranks = (2, 8)
     regauged = layer.rounded()
     assert (layer.ranks, regauged.ranks) == ((2, 8), ())
-    assert error(regauged.to_dense(), layer.to_dense()) < 1e-5
-    assert error(regauged.to_dense(2), layer.to_dense()) < error(layer.to_dense(2), layer.to_dense())
+    assert relative_error(regauged.to_dense(), layer.to_dense()) < 1e-5
+    assert relative_error(regauged.to_dense(2), layer.to_dense()) < relative_error(layer.to_dense(2), layer.to_dense())
     assert layer.rounded(3).bonds == (3, 3)
     with pytest.raises(ValueError, match=r"max_error=0\.01, max_rank=1"):
         layer.rounded(1, max_error=0.01)

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from reference import error, linear_of
+from reference import linear_of, relative_error
 from ttfuse import TTLinear
 
 tensor_train_matrix = pytest.importorskip("tensorly.decomposition").tensor_train_matrix
@@ -15,4 +15,6 @@ def test_the_error_is_tensorlys(modes, rank):
     weight = TTLinear(width, width, 2 * rank, modes, modes).to_dense().detach()
     ours = TTLinear.from_linear(linear_of(weight), rank, modes, modes)
     theirs = tensor_train_matrix(weight.numpy().reshape(modes + modes), [1, *ours.bonds, 1]).to_matrix()
-    assert error(ours.to_dense(), weight) == pytest.approx(error(torch.tensor(theirs), weight), rel=0.01)
+    assert relative_error(ours.to_dense(), weight) == pytest.approx(
+        relative_error(torch.tensor(theirs), weight), rel=0.01
+    )

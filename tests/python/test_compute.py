@@ -7,15 +7,11 @@ import pytest
 import torch
 
 import ttfuse
-from reference import IN_FEATURES, assert_linear, random_weights
+from reference import IN_FEATURES, assert_linear, random_weights, relative_error
 
 TOKENS = 4096
 each_format = pytest.mark.parametrize("format", ["fp8-e4m3", "int8"])
 ATTN = ((8, 8, 64), (8, 8, 64), (16, 16))
-
-
-def relative(found, expected):
-    return float((found - expected).norm() / expected.norm())
 
 
 def quantised_layer(modes, format, dtype=torch.bfloat16, **options):
@@ -66,7 +62,7 @@ def test_error_is_at_most_twice_a_dense_gemms(gpu, format, dtype, modes):
         x[:, torch.randperm(frozen.in_features)[:outliers]] *= 100
         exact = x.float() @ weight.T
         dense = ttfuse.quantize_matrix(x, format).dequantize() @ rounded_weight.T
-        assert relative(frozen(x) - bias, exact) <= 2 * relative(dense, exact)
+        assert relative_error(frozen(x) - bias, exact) <= 2 * relative_error(dense, exact)
 
 
 @each_format
@@ -75,7 +71,7 @@ def test_epilogue_odd_rows_and_graphs(gpu, format):
     x = torch.randn(TOKENS + 1, 4099, device=gpu, dtype=torch.bfloat16)[:, 3:]
     residual = torch.randn(TOKENS + 1, 4096, device=gpu, dtype=torch.bfloat16)
     y = frozen(x, activation="relu", residual=residual)
-    assert relative(y, (x.float() @ weight.T + bias + residual).relu()) < 0.06
+    assert relative_error(y, (x.float() @ weight.T + bias + residual).relu()) < 0.06
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         replayed = frozen(x, activation="relu", residual=residual)
@@ -99,7 +95,7 @@ def test_tuning_tells_quantised_plans_from_the_rest(gpu):
     tactics = frozen.tactics(TOKENS)
     assert {"unquantised" in text for text in tactics} == {True, False}
     for number, text in enumerate(tactics):
-        error = relative(frozen.run_tactic(x, number), x.float() @ weight.T + bias)
+        error = relative_error(frozen.run_tactic(x, number), x.float() @ weight.T + bias)
         assert error < 0.01 if "unquantised" in text else 0.01 < error < 0.05
 
 
@@ -107,4 +103,4 @@ def test_ranks_on_the_device_are_unquantised(gpu):
     frozen, weight, bias = quantised_layer(ATTN, "int8", device_ranks=True, max_resident_bytes=1 << 24)
     x = torch.randn(TOKENS, 4096, device=gpu, dtype=torch.bfloat16)
     rank = torch.tensor(16, dtype=torch.int32, device=gpu)
-    assert relative(frozen(x, rank), x.float() @ weight.T + bias) < 1e-2
+    assert relative_error(frozen(x, rank), x.float() @ weight.T + bias) < 1e-2

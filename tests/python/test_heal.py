@@ -8,7 +8,7 @@ from safetensors.torch import load_file
 from torch import nn
 
 import ttfuse
-from reference import error
+from reference import relative_error
 from tiny_models import MLP, TOKENS, logits, tiny_model
 from ttfuse import TTLinear
 
@@ -33,7 +33,7 @@ def test_healing_nears_the_teacher_at_every_rank_and_changes_only_tt_layers(devi
     assert {layer.ranks for layer in model.modules() if isinstance(layer, TTLinear)} == {(3, 6)}
     for rank in (3, 6):
         ttfuse.set_rank(nn.ModuleList([model, before]), rank)
-        assert error(logits(model), logits(teacher)) < 0.8 * error(logits(before), logits(teacher))
+        assert relative_error(logits(model), logits(teacher)) < 0.8 * relative_error(logits(before), logits(teacher))
 
 
 def test_a_stopped_run_resumes_to_the_same_bits(tmp_path):
@@ -92,4 +92,4 @@ def test_a_checkpoint_of_the_first_release_resumes(tmp_path):
     ttfuse.heal(model, teacher, stored["x"].split(8), 4, **options, on_step=lambda step, _: steps.append(step))
     assert steps == [3, 4]
     assert model[0].ranks == model[2].ranks == (2, 4)
-    assert error(model(stored["x"]), stored["y"]) < 1e-4
+    assert relative_error(model(stored["x"]), stored["y"]) < 1e-4

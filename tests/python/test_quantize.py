@@ -6,7 +6,7 @@ from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM
 
 import ttfuse
-from reference import assert_linear, dense, exact, random_weights
+from reference import assert_linear, dense, random_weights, relative_error
 from tiny_models import MLP, logits, tiny_model
 
 # The relative error of one core of normal values is below this.
@@ -21,10 +21,6 @@ def state_of(cores):
 def loaded_cores(state):
     plain = ttfuse.dequantize(state)
     return [plain[f"cores.{k}"] for k in range(sum(key.startswith("cores.") for key in plain))]
-
-
-def relative_error(found, expected):
-    return float((exact(found) - exact(expected)).norm() / exact(expected).norm())
 
 
 @settings(max_examples=40)
