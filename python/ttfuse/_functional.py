@@ -10,10 +10,9 @@ from torch.compiler import is_dynamo_compiling
 import ttfuse._layer_shapes  # noqa: F401 - it registers the shapes of the operators' results
 from ttfuse._composite import epilogue, linear
 from ttfuse._gradients import is_transformed, linear_with_grad, needs_gradient, trains_fused
-from ttfuse._operators import activation_number, has_kernel, ops, split_rank
+from ttfuse._operators import activation_number, has_kernel, ops, split_rank, unwrapped_linear
 
 _linear = ops.linear.default
-_unwrapped_linear = _linear._op  # Spares an eager call one Python frame, but Dynamo cannot follow it.
 
 
 def autocast_dtype(x: Tensor) -> torch.dtype | None:
@@ -56,7 +55,7 @@ def tt_linear(
     rank, device_ranks = (None, None) if active_rank is None else split_rank(active_rank)
     if has_kernel(x, x.dtype) and not is_transformed():
         if not needs_gradient(x, bias, residual, *cores):
-            operator = _linear if is_dynamo_compiling() else _unwrapped_linear
+            operator = _linear if is_dynamo_compiling() else unwrapped_linear
             y: Tensor = operator(x, cores, bias, ranks, rank, number, residual, device_ranks)
             return y
         if trains_fused(cores):

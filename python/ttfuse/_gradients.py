@@ -10,9 +10,8 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from ttfuse._composite import linear
-from ttfuse._operators import ops
+from ttfuse._operators import ops, unwrapped_linear
 
-_unwrapped_linear = ops.linear.default._op
 _linear_backward = ops.linear_backward.default
 _requires_grad = attrgetter("requires_grad")
 
@@ -92,7 +91,7 @@ class _EagerLinear(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, *inputs: Any) -> Any:
         x, bias, ranks, rank, residual, device_ranks, *cores = inputs
-        y = _unwrapped_linear(x, cores, bias, ranks, rank, 0, residual, device_ranks)
+        y = unwrapped_linear(x, cores, bias, ranks, rank, 0, residual, device_ranks)
         _save_for_backward(ctx, (x, cores, bias, ranks, rank, residual, device_ranks), y)
         return y
 

@@ -10,6 +10,7 @@ from torch import Tensor
 
 torch.ops.load_library(Path(__file__).with_name("libttfuse_torch.so"))
 ops = torch.ops.ttfuse
+unwrapped_linear = ops.linear.default._op  # Spares an eager call one Python frame, but Dynamo cannot follow it.
 
 # Each in the order of its C++ enum.
 DTYPES = (torch.float32, torch.float16, torch.bfloat16, torch.float64)

@@ -16,9 +16,10 @@ constexpr float kTopBlockScale = 256;
 /// The values that share a block scale, or 0.
 int64_t scaled_run(Format format) { return format == Format::nvfp4 ? kBlock : format == Format::int8 ? 2 * kBlock : 0; }
 
-int64_t padded_count(const CoreShape& shape, Format format) {
-  return round_up(shape.elements(), std::max<int64_t>(scaled_run(format), kBlock));
-}
+/// The values that are encoded together.
+int64_t encoded_run(Format format) { return std::max<int64_t>(scaled_run(format), kBlock); }
+
+int64_t padded_count(const CoreShape& shape, Format format) { return round_up(shape.elements(), encoded_run(format)); }
 
 /// Fewer values than this are not worth waking threads for.
 constexpr int64_t kLeastParallelValues = 1 << 15;
@@ -102,7 +103,7 @@ CoreCodes encode_core(std::span<const float> values, const CoreShape& shape, For
     for_each_value(shape, [&](int64_t left, int64_t right, int64_t at, int64_t code) {
       scaled[code] = values[at] / core.bond_scales[left] / core.bond_scales[shape.rank_left + right];
     });
-    const int64_t step = std::max<int64_t>(run, kBlock);
+    const int64_t step = encoded_run(format);
 #pragma omp parallel for if (shape.elements() >= kLeastParallelValues)
     for (int64_t first = 0; first < std::ssize(scaled); first += step) {
       if (run > 0) core.block_scales[first / run] = best_scale_code<Codec>(std::span(scaled).subspan(first, run));

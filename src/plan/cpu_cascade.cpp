@@ -9,9 +9,9 @@ namespace {
 
 using Step = CascadePack::Step;
 
-/// Calls `visit(step, count)` with the number of vectors that meet each column of the step's matrix, for one vector
-/// of F's rows and `j` columns of x.
-void for_each_step(const CascadePack& pack, int64_t j, const auto& visit) {
+/// Calls `visit(step, count)` for each core but the first, with the number of vectors that meet each column of the
+/// step's matrix, for one vector of F's rows and `j` columns of x.
+void for_each_inner_step(const CascadePack& pack, int64_t j, const auto& visit) {
   int64_t vectors = j;
   for (auto step = pack.steps().rbegin(); step + 1 != pack.steps().rend(); ++step) {
     vectors /= step->core.in_mode;
@@ -26,8 +26,8 @@ int64_t columns_per_input(const CascadePack& pack, const Factoring& f) { return 
 /// The largest intermediate of those columns, for one row of F.
 int64_t values_per_input(const CascadePack& pack, const Factoring& f) {
   int64_t most = columns_per_input(pack, f) * f.terms;
-  for_each_step(pack, columns_per_input(pack, f),
-                [&](const Step& step, int64_t vectors) { most = std::max(most, vectors * step.rows()); });
+  for_each_inner_step(pack, columns_per_input(pack, f),
+                      [&](const Step& step, int64_t vectors) { most = std::max(most, vectors * step.rows()); });
   return most;
 }
 
@@ -48,7 +48,7 @@ double cycles_of(const CpuWork& work, const CascadePack& pack, const Tiling& til
 
   double chunk = blocks_of(f.k, tiling.slab) * gemm_cycles(traits, int64_t{tiling.tokens} * tiling.j, f.terms * strips,
                                                            ceil_div(tiling.slab, per_cell));
-  for_each_step(pack, int64_t{tiling.tokens} * tiling.j, [&](const Step& step, int64_t vectors) {
+  for_each_inner_step(pack, int64_t{tiling.tokens} * tiling.j, [&](const Step& step, int64_t vectors) {
     chunk += product(step.rows(), vectors * strips, step.depth());
   });
   const CoreShape& outer = pack.steps()[0].core;
@@ -64,7 +64,7 @@ double multiply_adds_of(const CascadePack& pack, const Factoring& f) {
   const CoreShape& outer = pack.steps()[0].core;
   double for_each_row = static_cast<double>(f.j * f.terms) * static_cast<double>(f.k) +
                         static_cast<double>(f.n * outer.in_mode) * static_cast<double>(outer.rank_right);
-  for_each_step(pack, f.j, [&](const Step& step, int64_t vectors) {
+  for_each_inner_step(pack, f.j, [&](const Step& step, int64_t vectors) {
     for_each_row += static_cast<double>(vectors) * static_cast<double>(step.core.elements());
   });
   return for_each_row * static_cast<double>(f.m);
