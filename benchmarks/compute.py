@@ -5,6 +5,7 @@ import functools
 import statistics
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -21,7 +22,8 @@ _COPIES = 8
 _CHECKED_ROWS = 256
 _OUTLIER_CHANNELS = 8
 _ERRORS = [f"{name} {kind}" for name in FORMATS for kind in ("normal", "outliers")]
-_SPEED_UPS = [*(f"16-bit/{name}" for name in FORMATS), "dense_fp8/fp8"]
+# With "codes", x is already in the format.
+_SPEED_UPS = [*(f"16-bit/{name}{x}" for x in ("", " codes") for name in FORMATS), "dense_fp8/fp8"]
 COLUMNS = ["layer", "bonds", "of dense", "16-bit", *FORMATS, "dense_fp8", *_SPEED_UPS, *_ERRORS, "quantised"]
 
 
@@ -51,6 +53,9 @@ def measure(layer: Layer, tokens: int, dtype: torch.dtype) -> Row:
         for name, format in {"16-bit": None, **FORMATS}.items()
     }
     forms = {name: functools.partial(timer, copies) for name, copies in frozen.items()}
+    for name, format in FORMATS.items():
+        codes: list[Any] = [ttfuse.quantize_matrix(x, format) for x in timer.inputs]
+        forms[f"{name} codes"] = functools.partial(timer, frozen[name], codes)
     if torch.cuda.get_device_capability() >= (8, 9):
         b = ttfuse.quantize_matrix(weight, "fp8-e4m3")
         dense = functools.partial(torch._scaled_mm, mat2=b.codes.T, scale_a=b.scale, scale_b=b.scale, out_dtype=dtype)

@@ -14,7 +14,8 @@ _INPUTS = 8
 _GPU_COPIES = 32
 _REPLAYS = 9
 _BASELINE_CAPTURES = 5
-_CPU_SECONDS = 0.25
+_QUEUED_CALLS = 50
+_WALL_SECONDS = 0.25
 
 
 def copies_for(device: str) -> int:
@@ -58,12 +59,25 @@ def elapsed_ms(action: Callable[[], object]) -> float:
 
 def _wall_us(call: Callable[[int], object]) -> float:
     times: list[float] = []
-    deadline = time.perf_counter() + _CPU_SECONDS
+    deadline = time.perf_counter() + _WALL_SECONDS
     while len(times) < 3 or time.perf_counter() < deadline:
         start = time.perf_counter()
         call(len(times))
         times.append((time.perf_counter() - start) * 1e6)
     return statistics.median(times)
+
+
+def eager_us(form: Form, x: Tensor) -> float:
+    """Wall time. On a GPU the calls queue up, so it is the longer of the host's time and the device's."""
+    if not x.is_cuda:
+        return _wall_us(lambda _: form(x))
+
+    def queue_and_wait(_: int) -> None:
+        for _ in range(_QUEUED_CALLS):
+            form(x)
+        torch.cuda.synchronize()
+
+    return _wall_us(queue_and_wait) / _QUEUED_CALLS
 
 
 def in_turn(timings: Mapping[str, Callable[[], float]], rounds: int = 3) -> dict[str, float]:

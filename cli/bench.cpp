@@ -116,7 +116,7 @@ void list_failures(const Engine& engine, const std::vector<Result>& results, std
   const std::map<DType, double> bounds{{DType::f32, 1e-5}, {DType::f16, 2e-3}, {DType::bf16, 1e-2}};
   for (const Result& result : results) {
     const Plan& plan = result.plan;
-    const double bound = plan.compute ? 0.1 : bounds.at(engine.dtype());
+    const double bound = !plan.compute ? bounds.at(engine.dtype()) : plan.compute->first == Format::nvfp4 ? 0.2 : 0.1;
     if (result.error < bound) continue;
     failures.push_back(fmt::format("the error of {} for {} tokens at rank {} is {:.1e}, expected below {} for {}",
                                    to_string(engine.spec().shape), plan.tokens, plan.rank, result.error, bound,

@@ -62,8 +62,9 @@ void Placement::add_options(CLI::App& command) {
   const auto set_device = [this](const std::string& text) { device_ = parse_device(text); };
   command.add_option_function<std::string>("--device", set_device, "auto (the default), cpu, cuda or cuda:N")
       ->type_name("DEVICE");
-  const std::map<std::string, Format> formats{{"fp8-e4m3", Format::fp8_e4m3}, {"int8", Format::int8}};
-  add_choice(command, "--compute", compute_, formats, "Multiply in 8 bits where that is faster (default: never)");
+  const std::map<std::string, Format> formats{
+      {"fp8-e4m3", Format::fp8_e4m3}, {"int8", Format::int8}, {"nvfp4", Format::nvfp4}};
+  add_choice(command, "--compute", compute_, formats, "Multiply in that format where that is faster (default: never)");
   command.add_option("--max-workspace", max_workspace_bytes_, "A limit such as 0 or 64MiB (default: none)")
       ->transform(CLI::AsSizeValue(true))
       ->option_text("SIZE");

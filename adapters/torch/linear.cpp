@@ -3,6 +3,7 @@
 #include <map>
 
 #include "kit_run.hpp"
+#include "quantized_matrix.hpp"
 #include "tt/check.hpp"
 #include "ttfuse/ops/registry.hpp"
 
@@ -27,11 +28,14 @@ void check_placement(const Inputs& inputs, DType dtype, const Tensor& neighbour)
   }
 }
 
+Activation activation_of(int64_t number) {
+  require(number >= 0 && number <= static_cast<int64_t>(Activation::silu),
+          "activation is {}, expected 0 (none), 1 (relu), 2 (gelu) or 3 (silu)", number);
+  return static_cast<Activation>(number);
+}
+
 ops::TTLinear::Settings settings_of(const Inputs& inputs, const Runner& runner) {
-  require(inputs.activation >= 0 && inputs.activation <= static_cast<int64_t>(Activation::silu),
-          "activation is {}, expected 0 (none), 1 (relu), 2 (gelu) or 3 (silu)", inputs.activation);
-  return {inputs.rank.value_or(kFullRank), static_cast<Activation>(inputs.activation), runner.max_workspace_bytes,
-          inputs.tactic};
+  return {inputs.rank.value_or(kFullRank), activation_of(inputs.activation), runner.max_workspace_bytes, inputs.tactic};
 }
 
 /// Decoding repeats its shapes, and is where the host's time shows. So each thread keeps a layer's last checked call.
@@ -194,6 +198,34 @@ Tensor frozen_linear(const Tensor& x, const Tensor& resident, const Spec& spec, 
 Tensor frozen_tactic(const Tensor& x, const Tensor& resident, const Spec& spec, int64_t engine_id, int64_t tactic,
                      Rank rank, const OptionalTensor& device_ranks) {
   return run_frozen(resident, spec, engine_id, {x, {}, device_ranks, rank, 0, tactic});
+}
+
+Tensor frozen_linear_of_codes(const Tensor& codes, const OptionalTensor& block_scales, const Tensor& scale,
+                              const Tensor& resident, const Spec& spec, int64_t engine_id, Rank rank,
+                              int64_t activation, ScalarType dtype) {
+  const Runner& runner = reader_of(resident, spec, engine_id);
+  const Engine& engine = runner.engine();
+  check_device("x", codes, "the layer", resident);
+  const HeldMatrix held("x", codes, block_scales);
+  const QuantizedInput x{held.view(), scalar_of("the scale of x", scale, "the layer", resident)};
+  Tensor y = allocate(std::array{x.matrix.rows, engine.spec().shape.out_features()}, dtype, resident);
+  check_dtype("the result", y, "the layer", engine.dtype());
+  Call call{.y = y.mutable_data_ptr(),
+            .tokens = x.matrix.rows,
+            .rank = rank.value_or(kFullRank),
+            .activation = activation_of(activation),
+            .workspace_bytes = runner.max_workspace_bytes,
+            .stream = current_stream(engine.device()),
+            .threads = current_threads(),
+            .quantized_x = &x};
+  const Plan plan = engine.plan(call);
+  const Tensor workspace = allocate_bytes(plan.workspace_bytes, resident);
+  call.workspace = workspace.mutable_data_ptr();
+  if (runner.packs == Packs::resident)
+    engine.run(plan, resident.const_data_ptr(), call);
+  else
+    engine.run(plan, engine.weights_in(resident.const_data_ptr()), call);
+  return y;
 }
 
 std::vector<std::string> frozen_plans(const Tensor& resident, const Spec& spec, int64_t engine_id, bool tactics,

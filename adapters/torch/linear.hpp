@@ -64,6 +64,11 @@ Tensor frozen_linear(const Tensor& x, const Tensor& resident, const Spec& spec, 
 Tensor frozen_tactic(const Tensor& x, const Tensor& resident, const Spec& spec, int64_t engine_id, int64_t tactic,
                      Rank rank, const OptionalTensor& device_ranks);
 
+/// The same for a quantised x. `dtype` is the layer's.
+Tensor frozen_linear_of_codes(const Tensor& codes, const OptionalTensor& block_scales, const Tensor& scale,
+                              const Tensor& resident, const Spec& spec, int64_t engine_id, Rank rank,
+                              int64_t activation, ScalarType dtype);
+
 /// The plan that `frozen_linear` runs, or with `tactics` those that `frozen_tactic` does.
 std::vector<std::string> frozen_plans(const Tensor& resident, const Spec& spec, int64_t engine_id, bool tactics,
                                       int64_t tokens, Rank rank, const OptionalTensor& device_ranks);

@@ -33,6 +33,7 @@ void add_kernels(torch::stable::detail::StableLibrary& library) {
   library.impl("linear", TORCH_BOX(&linear));
   library.impl("frozen_linear", TORCH_BOX(&frozen_linear));
   library.impl("frozen_linear_with_grad", TORCH_BOX(&frozen_linear_with_grad));
+  library.impl("frozen_linear_of_codes", TORCH_BOX(&frozen_linear_of_codes));
   library.impl("frozen_tactic", TORCH_BOX(&frozen_tactic));
   library.impl("frozen_plans", TORCH_BOX(&frozen_plans));
   library.impl("resident_layout", TORCH_BOX(&resident_layout));
@@ -53,6 +54,9 @@ STABLE_TORCH_LIBRARY(ttfuse, library) {
   library.def(
       "frozen_linear_with_grad(Tensor x, Tensor resident, int[] spec, int engine_id, SymInt? rank,"
       " Tensor? residual, Tensor? device_ranks) -> Tensor");
+  library.def(
+      "frozen_linear_of_codes(Tensor codes, Tensor? block_scales, Tensor scale, Tensor resident, int[] spec,"
+      " int engine_id, SymInt? rank, int activation, ScalarType dtype) -> Tensor");
   library.def(
       "frozen_tactic(Tensor x, Tensor resident, int[] spec, int engine_id, int tactic, SymInt? rank,"
       " Tensor? device_ranks) -> Tensor");

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "ttfuse/quantized_matrix.hpp"
 #include "ttfuse/shape.hpp"
 #include "ttfuse/types.hpp"
 
@@ -7,6 +8,12 @@ namespace ttfuse {
 
 /// gelu is the exact form, with erf.
 enum class Activation { none, relu, gelu, silu };
+
+/// x as quantize_matrix writes it, in any format, with a row for each token.
+struct QuantizedInput {
+  QuantizedMatrix matrix;
+  const float* scale = nullptr;  ///< Read on the device.
+};
 
 /// One run: y = activation(x W^T + bias + residual). All buffers are on the layer's device and of its type, and need
 /// only their type's alignment. y does not overlap x.
@@ -25,6 +32,8 @@ struct Call {
   /// Unless this is host, `device_ranks` replaces `rank`. A token whose rank there is not allowed gets a row of NaN.
   RankSource rank_source = RankSource::host;
   const int32_t* device_ranks = nullptr;
+  /// In place of `x`. A plan that computes in its format reads the codes, and any other decodes them into workspace.
+  const QuantizedInput* quantized_x = nullptr;
 };
 
 inline constexpr size_t kWorkspaceAlignment = 64;

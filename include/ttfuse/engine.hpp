@@ -24,7 +24,7 @@ struct Options {
   /// constructor throws, naming the bytes needed, if they pass the limit.
   bool device_ranks = false;
   int threads = 0;  ///< CPU threads that prepare a Layer. 0 takes OpenMP's setting.
-  /// fp8_e4m3 or int8 lets a call multiply in that format where that is faster, at its accuracy. Plan::compute tells.
+  /// fp8_e4m3, int8 or nvfp4 lets a call multiply in it where that is faster, at its accuracy. Plan::compute tells.
   std::optional<Format> compute = {};
 };
 

@@ -78,7 +78,7 @@ struct Tiling {
   bool operator==(const Tiling&) const = default;
 };
 
-/// The operands of a plan that multiplies in 8 bits.
+/// The operands of a plan that multiplies in 8 or 4 bits.
 struct Compute {
   Format first;                  ///< Of x and F.
   std::optional<Format> second;  ///< Of the intermediate and S. Absent if they are BF16.
@@ -105,6 +105,7 @@ struct Plan {
   size_t resident_bytes = 0;  ///< Of the whole prepared layer.
   size_t smem_bytes = 0;      ///< Shared memory a block, as launched.
   uint64_t layer_id = 0;      ///< Ties the plan to the layers that it is valid for.
+  size_t decoded_bytes = 0;   ///< The part of the workspace that a quantised x is decoded into.
 };
 
 std::string_view to_string(Tactic tactic);

@@ -35,7 +35,7 @@ enum { TTFUSE_CPU, TTFUSE_CUDA };
 typedef int32_t ttfuse_rank_source;
 enum { TTFUSE_HOST_RANK, TTFUSE_DEVICE_RANK, TTFUSE_RANK_PER_TOKEN };
 typedef int32_t ttfuse_compute;
-enum { TTFUSE_UNQUANTIZED, TTFUSE_COMPUTE_FP8_E4M3, TTFUSE_COMPUTE_INT8 };
+enum { TTFUSE_UNQUANTIZED, TTFUSE_COMPUTE_FP8_E4M3, TTFUSE_COMPUTE_INT8, TTFUSE_COMPUTE_NVFP4 };
 
 typedef struct ttfuse_device {
   ttfuse_device_kind kind;
@@ -64,7 +64,7 @@ typedef struct ttfuse_options {
   ttfuse_dtype dtype;        /* Of x and y. By default the cores' type, or float32 for float64 cores. */
   size_t max_resident_bytes; /* 0 takes the default. The cores and bias are kept whatever it is. */
   int32_t device_ranks;      /* Unless 0, prepares for calls whose ranks are on the device. */
-  ttfuse_compute compute;    /* Lets a call multiply in 8 bits where that is faster. The plan's text tells. */
+  ttfuse_compute compute;    /* Lets a call multiply in that format where it is faster. The plan's text tells. */
 } ttfuse_options;
 
 /* Its pointers are valid as long as the layer is. */
@@ -213,6 +213,12 @@ ttfuse_status ttfuse_quantize_matrix(const ttfuse_quantize_call* call, const ttf
 /* A NULL `scale` means 1. */
 ttfuse_status ttfuse_dequantize_matrix(const ttfuse_quantized_matrix* matrix, const float* scale, void* values,
                                        ttfuse_dtype dtype, const ttfuse_site* site);
+
+/* A layer's call with a quantised x, in place of the call's own. The first reads no buffer. */
+ttfuse_status ttfuse_layer_plan_quantized(const ttfuse_layer* layer, const ttfuse_call* call,
+                                          const ttfuse_quantized_matrix* x, ttfuse_plan_info* info);
+ttfuse_status ttfuse_layer_run_quantized(const ttfuse_layer* layer, const ttfuse_call* call,
+                                         const ttfuse_quantized_matrix* x, const float* x_scale);
 
 /* On failure `*runner` is NULL. */
 ttfuse_status ttfuse_gemm_runner_create(ttfuse_device device, ttfuse_dtype out_dtype, ttfuse_gemm_runner** runner);

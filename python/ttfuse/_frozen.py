@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import torch
 from torch import Tensor
 from torch._C import _is_any_autocast_enabled
 from torch.compiler import is_dynamo_compiling
@@ -13,6 +14,7 @@ from ttfuse._gradients import is_transformed, needs_gradient
 from ttfuse._layer import TTLinear
 from ttfuse._module import TTModule, checked_ranks
 from ttfuse._operators import DTYPES, activation_number, compute_number, ops, split_rank
+from ttfuse._quantized_matrix import QuantizedMatrix, as_codes
 from ttfuse._resident import layout, pack, weights_in
 
 _frozen_linear = ops.frozen_linear.default
@@ -52,7 +54,7 @@ class FrozenTTLinear(TTModule):
 
     def forward(
         self,
-        x: Tensor,
+        x: Tensor | QuantizedMatrix,
         active_rank: int | Tensor | None = None,
         *,
         activation: str | None = None,
@@ -65,6 +67,13 @@ class FrozenTTLinear(TTModule):
         number = 0 if activation is None else activation_number(activation)
         spec, engine_id = self._spec, self._engine_id
         packs_serve = engine_id != 0 and not is_transformed()
+        if isinstance(x, QuantizedMatrix):
+            own_dtype = DTYPES[spec[0]]
+            if packs_serve and device_ranks is None and residual is None and not _is_any_autocast_enabled():
+                codes = (as_codes(x.codes), x.block_scales, x.scale)
+                direct: Tensor = ops.frozen_linear_of_codes(*codes, *self._packs(), rank, number, own_dtype)
+                return direct
+            x = x.dequantize(torch.float32 if own_dtype == torch.float64 else own_dtype).to(own_dtype)
         if _is_any_autocast_enabled() and (dtype := autocast_dtype(x)) is not None:
             x = autocast(x, dtype)
             if residual is not None and residual.dtype != x.dtype:

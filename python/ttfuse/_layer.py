@@ -131,8 +131,8 @@ class TTLinear(TTModule):
         """A snapshot for inference, which keeps its own cores packed for this device.
 
         `device_ranks` prepares it for an `active_rank` that is a tensor. `max_resident_bytes` limits what it keeps, and
-        `max_workspace_bytes` the temporary memory of a call. `compute`, "fp8-e4m3" or "int8", lets a call multiply in
-        that format where that is faster, at its accuracy; `plan` tells.
+        `max_workspace_bytes` the temporary memory of a call. `compute`, "fp8-e4m3", "int8" or "nvfp4", lets a call
+        multiply in that format where that is faster, at its accuracy; `plan` tells.
         """
         from ttfuse._frozen import FrozenTTLinear  # That module imports this one.
 

@@ -28,6 +28,14 @@ def _fake(names: list[str], *args: Any) -> Tensor:
     return traced_outputs(ops.linear_outputs.default, [*modes, *inputs], device)[0]
 
 
+def _fake_of_codes(
+    codes: Tensor, block_scales: Tensor | None, scale: Tensor, resident: Tensor, spec: Sequence[int], *rest: Any
+) -> Tensor:
+    x = ops.dequantize_matrix(codes, block_scales, scale, rest[-1])
+    return _fake(["x", "resident", "spec"], x, resident, spec)
+
+
+torch.library.register_fake("ttfuse::frozen_linear_of_codes", _fake_of_codes)
 for _name in ("linear", "linear_with_grad", "frozen_linear", "frozen_linear_with_grad", "frozen_tactic"):
     _arguments = getattr(ops, _name).default._schema.arguments
     torch.library.register_fake(f"ttfuse::{_name}", functools.partial(_fake, [each.name for each in _arguments]))

@@ -15,7 +15,7 @@ unwrapped_linear = ops.linear.default._op  # Spares an eager call one Python fra
 # Each in the order of its C++ enum.
 DTYPES = (torch.float32, torch.float16, torch.bfloat16, torch.float64)
 ACTIVATIONS = (None, "relu", "gelu", "silu")
-COMPUTE_FORMATS = {None: None, "fp8-e4m3": 0, "int8": 2}
+COMPUTE_FORMATS = {None: None, "fp8-e4m3": 0, "int8": 2, "nvfp4": 3}
 RANK_SOURCES = ("host", "device", "per_token")
 
 

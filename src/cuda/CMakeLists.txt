@@ -34,8 +34,8 @@ function(ttfuse_kernels name)
 endfunction()
 
 ttfuse_kernels(ttfuse_kernels FLAGS ${portable_flags}
-               SOURCES activation.cu chain.cu copy_rows.cu form_dense.cu matrix_codes.cu multiply.cu pack.cu
-                       sm80/half_gradient.cu timer.cu traits.cu)
+               SOURCES chain.cu copy_rows.cu form_dense.cu library_epilogue.cu matrix_codes.cu multiply.cu pack.cu
+                       pad_rows.cu sm80/half_gradient.cu timer.cu traits.cu)
 if(90a IN_LIST archs)
   ttfuse_kernels(ttfuse_wgmma SOURCES sm90/half_gradient.cu FLAGS -gencode=arch=compute_90a,code=sm_90a)
 endif()
@@ -50,7 +50,7 @@ if(90a IN_LIST archs)
   ttfuse_kernels(ttfuse_pack_codes SOURCES sm90/pack_codes.cu FLAGS ${hopper_flags})
 endif()
 
-target_sources(ttfuse PRIVATE backend.cpp gemm_backend.cpp library_gemm.cpp library_products.cpp library_tactics.cpp
-                              scaled_matmul.cpp status.cpp)
+target_sources(ttfuse PRIVATE backend.cpp fp4_product.cpp gemm_backend.cpp library_gemm.cpp library_products.cpp
+                              library_tactics.cpp scaled_matmul.cpp status.cpp)
 target_compile_definitions(ttfuse PRIVATE TTFUSE_HAS_WGMMA=${has_wgmma})
 target_link_libraries(ttfuse PRIVATE CUDA::cudart_static ${CMAKE_DL_LIBS})

@@ -6,6 +6,7 @@
 
 #include "cuda/library_products.hpp"
 #include "cuda/library_tactics.hpp"
+#include "cuda/scaled_matmul.hpp"
 #include "cuda/status.hpp"
 #include "cuda/timer.hpp"
 #include "cuda/traits.hpp"
@@ -55,6 +56,11 @@ class CudaBackend final : public Backend {
     launch_copy_rows(copy, stream);
   }
 
+  void pad_rows(const RowPadding& padding, Stream stream) const override {
+    const DeviceScope scope(device_);
+    launch_pad_rows(padding, stream);
+  }
+
   void half_gradient(const HalfGradientPlan& plan, const HalfGradientCall& call, Stream stream) const override {
     const DeviceScope scope(device_);
     if constexpr (TTFUSE_HAS_WGMMA) {
@@ -92,6 +98,7 @@ class CudaBackend final : public Backend {
   static GpuTraits traits(int device, const LibraryGemm& library) {
     GpuTraits traits = read_traits(device);
     traits.has_library_gemm = library.is_available();
+    traits.has_native_fp4 = has_native_fp4(capability_of(device));
     return traits;
   }
 

@@ -3,6 +3,7 @@
 
 #include "cuda/epilogue.cuh"
 #include "cuda/panel.cuh"
+#include "cuda/ranks.cuh"
 
 namespace ttfuse::cuda {
 namespace {
@@ -19,47 +20,51 @@ __device__ uint4 keep_first(uint4 values, int count) {
 }
 
 /// One half as a matrix with a row for each of its entries, and a column for each term.
-template <class T>
 struct Entries {
-  const T* values;
   int count;
   cutlass::FastDivmod columns;
 };
 
-template <class T>
+template <class T, class Ranks>
 struct FormParams {
-  Entries<T> left, right;
-  int terms, padded_terms;
-  int right_rows;
+  const char* factors;
+  Entries left, right;
+  int terms, right_rows;
   cutlass::FastDivmod right_panels;
   T* dense;
   int64_t pitch;
+  PackScales* scales;
+  Ranks ranks;
 };
 
 /// Stores runs of kRun values, which divides the right half's columns.
-template <class T, int kRun>
-__global__ __launch_bounds__(kWarps * 32) void form_dense_kernel(const __grid_constant__ FormParams<T> p) {
+template <class T, int kRun, class Ranks>
+__global__ __launch_bounds__(kWarps * 32) void form_dense_kernel(const __grid_constant__ FormParams<T, Ranks> p) {
   using Product = Panel<T, 2>;
+  const ActiveRank rank = p.ranks.resolve(p.factors, p.terms, p.ranks.read(0));
+  const int padded_terms = round_up(rank.packed_terms, 8);
+  if (Ranks::kOnDevice && blockIdx.x == 0 && threadIdx.x == 0) *p.scales = {rank.load_scale<T>(), 0, 1};
   int left_begin, right_begin;
   p.right_panels(left_begin, right_begin, blockIdx.x * kWarps + warp_index());
   left_begin *= kPanel;
   right_begin *= kPanel;
   Product product;
 #pragma unroll 2
-  for (int term = 0; term < p.terms; term += Product::kDepth) {
+  for (int term = 0; term < rank.terms; term += Product::kDepth) {
     const int depth = term + Product::lane_depth();
-    const auto load = [&](const Entries<T>& half, int entry) {
-      return load_or_zero(half.values + int64_t{entry} * p.padded_terms + depth, entry < half.count && depth < p.terms);
+    const auto load = [&](int64_t first_entry, int entry, int count) {
+      return load_or_zero(reinterpret_cast<const T*>(rank.factors) + (first_entry + entry) * padded_terms + depth,
+                          entry < count && depth < rank.terms);
     };
     typename Product::Step step;
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      step.a[i] = load(p.left, left_begin + Product::a_row(i));
-      step.b[i] = load(p.right, right_begin + Product::b_row(i));
+      step.a[i] = load(0, left_begin + Product::a_row(i), p.left.count);
+      step.b[i] = load(p.left.count, right_begin + Product::b_row(i), p.right.count);
     }
-    if (p.terms % Product::kLaneValues != 0) {
+    if (rank.terms % Product::kLaneValues != 0) {
 #pragma unroll
-      for (uint4& values : step.a) values = keep_first<T>(values, p.terms - depth);
+      for (uint4& values : step.a) values = keep_first<T>(values, rank.terms - depth);
     }
     product.add(step);
   }
@@ -80,25 +85,37 @@ __global__ __launch_bounds__(kWarps * 32) void form_dense_kernel(const __grid_co
   });
 }
 
+template <class T, class Ranks>
+void launch_with(const Job& job, T* dense, int64_t pitch, PackScales* scales, const Ranks& ranks) {
+  // Plain packs have the left half first.
+  const auto [cut, first, terms, m, k, j, n] = job.plan.factors;
+  const auto entries = [](int rows, int columns) { return Entries{rows * columns, cutlass::FastDivmod(columns)}; };
+  const int right_panels = ceil_div(n * j, kPanel);
+  const FormParams<T, Ranks> params{.factors = reinterpret_cast<const char*>(job.factors()),
+                                    .left = entries(m, k),
+                                    .right = entries(n, j),
+                                    .terms = static_cast<int>(terms),
+                                    .right_rows = static_cast<int>(n),
+                                    .right_panels = cutlass::FastDivmod(right_panels),
+                                    .dense = dense,
+                                    .pitch = pitch,
+                                    .scales = scales,
+                                    .ranks = ranks};
+  const Grid grid{dim3(ceil_div(right_panels * ceil_div(m * k, kPanel), kWarps)), kWarps * 32};
+  if (j % 8 == 0) return launch<form_dense_kernel<T, 8, Ranks>>(grid, job.call.stream, params);
+  if (j % 4 == 0) return launch<form_dense_kernel<T, 4, Ranks>>(grid, job.call.stream, params);
+  launch<form_dense_kernel<T, 1, Ranks>>(grid, job.call.stream, params);
+}
+
 }  // namespace
 
-void launch_form_dense(const Job& job, void* dense, int64_t pitch) {
+const PackScales* launch_form_dense(const Job& job, void* dense, int64_t pitch, PackScales* room) {
+  const bool is_host = job.plan.rank_source == RankSource::host;
   with_element(job.operands.dtype, [&]<class T>(T) {
-    // Plain packs have the left half first.
-    const auto [left, right, elements] = placement_of(job.layout());
-    const auto entries = [&](const HalfPlacement& half) {
-      return Entries<T>{reinterpret_cast<const T*>(job.factors()) + half.base, half.rows * half.columns,
-                        cutlass::FastDivmod(half.columns)};
-    };
-    const int right_panels = ceil_div(right.rows * right.columns, kPanel);
-    const FormParams<T> params{entries(left),          entries(right), static_cast<int>(job.plan.factors.terms),
-                               left.padded_terms,      right.rows,     cutlass::FastDivmod(right_panels),
-                               static_cast<T*>(dense), pitch};
-    const Grid grid{dim3(ceil_div(int64_t{right_panels} * ceil_div(params.left.count, kPanel), kWarps)), kWarps * 32};
-    if (right.columns % 8 == 0) return launch<form_dense_kernel<T, 8>>(grid, job.call.stream, params);
-    if (right.columns % 4 == 0) return launch<form_dense_kernel<T, 4>>(grid, job.call.stream, params);
-    launch<form_dense_kernel<T, 1>>(grid, job.call.stream, params);
+    if (is_host) return launch_with(job, static_cast<T*>(dense), pitch, room, HostRank(job));
+    launch_with(job, static_cast<T*>(dense), pitch, room, DeviceRanks(job));
   });
+  return is_host ? job.scales() : room;
 }
 
 }  // namespace ttfuse::cuda

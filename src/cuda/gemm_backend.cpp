@@ -5,34 +5,10 @@
 #include "cuda/matrix_codes.hpp"
 #include "cuda/scaled_matmul.hpp"
 #include "cuda/status.hpp"
-#include "tt/integer.hpp"
+#include "plan/gpu_workspace.hpp"
 
 namespace ttfuse::cuda {
 namespace {
-
-/// A workspace holds the unpacked a, the unpacked b and then the library's part, each aligned for the library.
-struct WorkspaceLayout {
-  size_t b = 0, library = 0;
-
-  WorkspaceLayout(const GemmShape& shape, bool native) {
-    if (native) return;
-    b = round_up(shape.m * shape.k * size_of(DType::bf16), kLibraryAlignment);
-    library = b + round_up(shape.n * shape.k * size_of(DType::bf16), kLibraryAlignment);
-  }
-
-  /// With room to align its start.
-  [[nodiscard]] size_t bytes(size_t library_bytes) const {
-    return library + library_bytes == 0 ? 0 : kLibraryAlignment + library + library_bytes;
-  }
-};
-
-int capability_of(int device) {
-  int major = 0;
-  int minor = 0;
-  check(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, device), "read the compute capability");
-  check(cudaDeviceGetAttribute(&minor, cudaDevAttrComputeCapabilityMinor, device), "read the compute capability");
-  return 10 * major + minor;
-}
 
 /// Lends memory in a stream's order, so calls on other streams never share it. It keeps what it has once had.
 cudaMemPool_t make_pool(int device) {
@@ -89,7 +65,7 @@ class CudaGemmBackend final : public GemmBackend {
     const GemmCall outline{.a = {shape.a_format, shape.m, shape.k, nullptr, zero_},
                            .b = {shape.b_format, shape.n, shape.k, nullptr, zero_},
                            .alpha = zero_};
-    const WorkspaceLayout layout(shape, native);
+    const ScaledGemmWorkspace layout(shape, native);
     GemmAlgorithms found{ScaledMatmul(outline, out_dtype, native, zero_).heuristic_algorithms(handle_),
                          {.workspace_bytes = layout.bytes(0)}};
     for (GemmAlgorithm& algorithm : found.listed) algorithm.workspace_bytes = layout.bytes(algorithm.workspace_bytes);
@@ -111,11 +87,10 @@ class CudaGemmBackend final : public GemmBackend {
  private:
   void run(GemmCall call, DType out_dtype, const GemmAlgorithm& algorithm) const {
     const bool native = is_native(call.shape(), out_dtype, capability_);
-    const WorkspaceLayout layout(call.shape(), native);
-    auto* start = static_cast<std::byte*>(call.workspace);
+    const ScaledGemmWorkspace layout(call.shape(), native);
+    std::byte* start = library_aligned(call.workspace);
     std::span<std::byte> library_part;
     if (algorithm.workspace_bytes > 0) {
-      start += -reinterpret_cast<uintptr_t>(start) % kLibraryAlignment;
       library_part = {start + layout.library, algorithm.workspace_bytes - kLibraryAlignment - layout.library};
     }
     if (!native) {

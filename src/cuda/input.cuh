@@ -13,7 +13,7 @@ struct Input {
 
   explicit Input(const Job& job)
       : x(static_cast<const char*>(job.call.x)),
-        token_bytes(job.call.x_stride * size_of(job.operands.dtype)),
+        token_bytes(job.call.x_stride * (job.call.quantized_x != nullptr ? 1 : size_of(job.operands.dtype))),
         tokens(job.call.tokens),
         k(job.plan.factors.k),
         j(job.plan.factors.j),

@@ -31,6 +31,7 @@ void launch_pack_codes(const PackLayout& layout, Format format, DType dtype, voi
 /// The products do not depend on each other, and have at most one 16-bit type among them.
 void launch_multiply(std::span<const Product> products, Stream stream);
 void launch_copy_rows(const RowCopy& copy, Stream stream);
+void launch_pad_rows(const RowPadding& padding, Stream stream);
 void launch_half_gradient_wgmma(const HalfGradientPlan& plan, const HalfGradientCall& call, Stream stream);
 void launch_half_gradient_mma_sync(const HalfGradientPlan& plan, const HalfGradientCall& call, Stream stream);
 
@@ -45,9 +46,10 @@ void launch_decode(const Job& job);
 template <DType kType>
 void launch_lowrank(const Job& job);
 void launch_chain(const Job& job);
-/// Writes W, divided by the pack's output scale, as out_features rows of `pitch` elements.
-void launch_form_dense(const Job& job, void* dense, int64_t pitch);
-/// Applies the call's activation to y in place.
-void launch_activation(const Job& job);
+/// Writes W as out_features rows of `pitch` elements. Returns the scales that it lacks, if any: the pack's, or for a
+/// rank on the device those that it writes to `room`.
+const PackScales* launch_form_dense(const Job& job, void* dense, int64_t pitch, PackScales* room);
+/// Adds `bias` and `residual`, if any, to y in place, and applies the call's activation.
+void launch_epilogue(const Job& job, const void* bias, const void* residual);
 
 }  // namespace ttfuse::cuda

@@ -3,11 +3,10 @@
 // One more group feeds them the terms.
 #pragma once
 
-#include "cuda/codes.cuh"
 #include "cuda/kron_passes.cuh"
 #include "cuda/kron_store.cuh"
 #include "cuda/term_ring.cuh"
-#include "cuda/x_tile.cuh"
+#include "cuda/x_codes.cuh"
 
 namespace ttfuse::cuda {
 
@@ -25,6 +24,7 @@ struct KronParams {
   uint32_t x_buffers, x_chunk_bytes, staged_in_group;
   Output<T> output;
   Ranks ranks;
+  const float* x_scale;  ///< Null unless x comes as the codes of an 8-bit kernel.
 };
 
 /// `Mma` is a warpgroup's two products for one tile, which may run asynchronously, and the copies that feed them.
@@ -133,6 +133,8 @@ class KronBlock {
         }
         cursor.advance(1);
         if (++index == p_.stages) {
+          // Under a race checker, the cluster's barrier opens only once every thread that still runs waits at it.
+          if (is_first_lap && split_log2_ > 0) Inbox::wait_until_open();
           index = 0;
           is_first_lap = false;
         }
@@ -147,7 +149,12 @@ class KronBlock {
     Passes<Ranks> passes_ahead = passes;
     const auto load_next_x = [&](uint32_t tile) {
       const uint32_t token = passes_ahead.next().token;
-      if (token < p_.input.tokens) X::load(p_.input, p_.padded_k, p_.padded_j, tile, token, thread());
+      if (token < p_.input.tokens) {
+        if (kEncodes && p_.x_scale != nullptr)
+          X::load_codes(p_.input, p_.padded_k, p_.padded_j, tile, token, thread());
+        else
+          X::load(p_.input, p_.padded_k, p_.padded_j, tile, token, thread());
+      }
       commit_copies();
     };
 #pragma unroll 1
@@ -199,11 +206,16 @@ class KronBlock {
   /// One pass of an 8-bit kernel. The products read x's codes, so its one buffer fills again meanwhile.
   template <class Load>
   __device__ void multiply_codes(RingCursor& cursor, uint32_t token, uint32_t memory, Load load_next_x) const {
-    const CodeScales pack = *reinterpret_cast<const CodeScales*>(p_.factors - CodePlacement::kScalesBytes);
+    CodeScales pack = *reinterpret_cast<const CodeScales*>(p_.factors - CodePlacement::kScalesBytes);
+    if (p_.x_scale != nullptr) pack.output *= *p_.x_scale;
     const uint32_t codes = memory + p_.x_bytes;
     wait_for_copies<0>();
-    const typename Mma::Encoder encoder{memory, codes, p_.padded_k / kCodedDepth, p_.chunks, group_, thread()};
-    const auto scales = encoder.encode(pack, [] { Mma::fence_x(); });
+    const auto encode = [&]<class Source>(Source) {
+      using Encoder = XCodes<Source, First, kIsInteger<Second>, kTokens, kJ>;
+      const Encoder encoder{memory, codes, p_.padded_k / kCodedDepth, p_.chunks, group_, thread()};
+      return encoder.encode(pack, [] { Mma::fence_x(); });
+    };
+    const auto scales = p_.x_scale != nullptr ? encode(First{}) : encode(T{});
     load_next_x(memory);
     Sums sums;
     contract(cursor, most_terms_, codes, sums, scales);
@@ -316,78 +328,6 @@ __global__ __launch_bounds__((Mma::kMaxGroups + 1) * kWarpgroupThreads, 1) void 
   if (!Ranks::kOnDevice) prefetch_together(params.factors, params.used_bytes, threadIdx.x / 32);
   params.ranks.prefetch_packs(params.factors, threadIdx.x / 32);
   KronBlock<Mma, Ranks>(params).run();
-}
-
-template <class T, class Ranks>
-KronParams<T, Ranks> kron_params(const Job& job, const Ranks& ranks) {
-  const Tiling& tiling = job.plan.tiling;
-  const Factoring& f = job.plan.factors;
-  const auto [first, second, elements] = placement_of(job.layout());
-  const std::byte* factors = job.factors();
-  OperandBytes operands{sizeof(T), sizeof(T)};
-  int64_t term_bytes = second.term_stride * sizeof(T), second_in_term = second.base * sizeof(T);
-  if (job.plan.compute) {
-    const CodePlacement codes(job.layout(), job.plan.compute->first, job.operands.dtype);
-    factors = static_cast<const std::byte*>(job.pack) + codes.terms;
-    operands = codes.operands;
-    term_bytes = codes.term_bytes;
-    second_in_term = codes.second_in_term;
-  }
-  const KronSmem smem(job.layout(), sizeof(T), operands, tiling);
-  const auto bytes = [](int64_t count) { return static_cast<uint32_t>(count); };
-  return {.factors = reinterpret_cast<const char*>(factors),
-          .used_bytes = bytes(f.terms * term_bytes),
-          .input = Input(job),
-          .padded_k = first.padded_columns,
-          .padded_j = second.padded_columns,
-          .groups = tiling.warps / 4,
-          .lanes = tiling.lanes,
-          .first_group = bytes(smem.groups),
-          .group_bytes = bytes(smem.group_bytes),
-          .x_bytes = bytes(smem.x_bytes),
-          .stage_bytes = bytes(smem.stage_bytes),
-          .term_bytes = bytes(term_bytes),
-          .second_in_term = bytes(second_in_term),
-          .second_in_stage = bytes(smem.second_in_stage),
-          .padded_m = first.padded_rows,
-          .padded_n = second.padded_rows,
-          .terms = static_cast<int>(f.terms),
-          .split_log2 = std::countr_zero<unsigned>(tiling.split),
-          .stages = tiling.stages,
-          .chunks = second.padded_columns / tiling.j,
-          .x_buffers = bytes(tiling.x_buffers),
-          .x_chunk_bytes = bytes(smem.x_chunk_bytes),
-          .staged_in_group = bytes(smem.staged_in_group),
-          .output = Output<T>(job),
-          .ranks = ranks};
-}
-
-template <class Mma, class Ranks>
-void launch_kron_kernel(const Job& job, const Ranks& ranks) {
-  const Tiling& tiling = job.plan.tiling;
-  const Factoring& f = job.plan.factors;
-  const Grid grid{dim3(tiling.lanes * tiling.split, ceil_div(f.m, kKronRows), ceil_div(f.n, tiling.n)),
-                  dim3(tiling.warps * 32 + kWarpgroupThreads), job.plan.smem_bytes, tiling.split};
-  launch<kron_kernel<Mma, Ranks>>(grid, job.call.stream, kron_params<typename Mma::Element>(job, ranks));
-}
-
-template <template <class, int, int, int, int, bool> class Mma, class T, const auto& kTiles, class Ranks>
-void launch_kron_with(const Job& job, const Ranks& ranks) {
-  with_tile<kTiles>(tile_of(job.plan.tiling), [&](auto index) {
-    constexpr Tile kTile = kTiles[decltype(index)::value];
-    if constexpr (sizeof(T) == 2 && !Ranks::kOnDevice) {
-      if (job.plan.factors.first == Side::left)
-        return launch_kron_kernel<Mma<T, kTile.tokens, kTile.j, kTile.n, kTile.depth, true>>(job, ranks);
-    }
-    launch_kron_kernel<Mma<T, kTile.tokens, kTile.j, kTile.n, kTile.depth, false>>(job, ranks);
-  });
-}
-
-template <template <class, int, int, int, int, bool> class Mma, class T, const auto& kTiles,
-          const auto& kDeviceRankTiles>
-void launch_kron(const Job& job) {
-  if (job.plan.rank_source == RankSource::host) return launch_kron_with<Mma, T, kTiles>(job, HostRank(job));
-  launch_kron_with<Mma, T, kDeviceRankTiles>(job, DeviceRanks(job));
 }
 
 }  // namespace ttfuse::cuda

@@ -50,8 +50,10 @@ class KronStore {
       sync_warpgroup(group);
       if (output.alignment == 16 && output.activation == Activation::none) {
         drain(staged, token + done);
+      } else if (output.activation == Activation::none) {
+        drain_singly(staged, token + done);
       } else {
-        drain_with_care(staged, token + done);
+        drain_activated(staged, token + done);
       }
     }
   }
@@ -182,8 +184,42 @@ class KronStore {
     }
   }
 
-  /// With an activation, or rows of y that are not aligned.
-  __device__ void drain_with_care(uint32_t staged, int token) const {
+  /// For rows of y that are not aligned. Adjacent lanes store adjacent values.
+  __device__ void drain_singly(uint32_t staged, int token) const {
+    constexpr int kAtOnce = 4;  // More would cost the products registers.
+    const unsigned count = min(kRows, output.rows - first_row()) * kColumns;
+    const unsigned columns = output.columns - first_column();
+    const uint32_t corner = first_row() * output.columns + first_column();
+#pragma unroll 1
+    for (int g = 0; g < min(kPassTokens, output.tokens - token); ++g, staged += kRows * kPitch) {
+      const int64_t at = int64_t{token + g} * output.features + corner;
+#pragma unroll 1
+      for (unsigned first = 0; first < count; first += kAtOnce * kWarpgroupThreads) {
+        T values[kAtOnce] = {};
+        uint32_t offsets[kAtOnce];
+        bool exists[kAtOnce];
+#pragma unroll
+        for (int i = 0; i < kAtOnce; ++i) {
+          const unsigned index = first + i * kWarpgroupThreads + thread, row = index / kColumns, column = index % kColumns;
+          exists[i] = index < count && column < columns;
+          offsets[i] = row * output.columns + column;
+          if (exists[i]) values[i] = shared_at<T>(staged + row * kPitch + column * sizeof(T));
+        }
+        const auto add = [&](const T* from) {
+#pragma unroll
+          for (int i = 0; i < kAtOnce; ++i) values[i] += exists[i] ? from[offsets[i]] : T{};
+        };
+        if (output.bias != nullptr) add(output.bias + corner);
+        if (output.residual != nullptr) add(output.residual + at);
+#pragma unroll
+        for (int i = 0; i < kAtOnce; ++i) {
+          if (exists[i]) (output.y + at)[offsets[i]] = values[i];
+        }
+      }
+    }
+  }
+
+  __device__ void drain_activated(uint32_t staged, int token) const {
 #pragma unroll 1
     for (unsigned i = thread; i < kPassTokens * kRows * kColumns / 4; i += kWarpgroupThreads) {
       const unsigned row = i / (kColumns / 4);

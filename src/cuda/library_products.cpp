@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "cuda/kernels.hpp"
+#include "plan/gpu_workspace.hpp"
 
 namespace ttfuse::cuda {
 namespace {
@@ -48,7 +49,8 @@ void run_products(const LibraryGemm& library, std::span<const Product> products,
   std::vector<Product> others;
   for (const Product& product : products) {
     if (const std::optional<Gemm> gemm = as_gemm(product); gemm && library.is_available()) {
-      library.run(*gemm, {}, stream);
+      const size_t bytes = std::max(product.scratch.size(), kLibraryAlignment) - kLibraryAlignment;
+      library.run(*gemm, {library_aligned(product.scratch.data()), bytes}, stream);
     } else {
       others.push_back(product);
     }

@@ -1,5 +1,6 @@
 #include "cuda/library_tactics.hpp"
 
+#include "cuda/fp4_product.hpp"
 #include "plan/gpu_workspace.hpp"
 
 namespace ttfuse::cuda {
@@ -27,18 +28,23 @@ void run_library_tactic(const LibraryGemm& library, const Job& job) {
                              : job.plan.pack ? last.rows
                                              : 0,
                              rebuilds ? last.depth : terms, dtype);
-  auto* matrix = static_cast<std::byte*>(call.workspace);
+  std::byte* const start = library_aligned(call.workspace);
+  std::byte* matrix = nullptr;
   std::span<std::byte> spare;
   if (call.workspace_bytes > 0) {
-    matrix += -reinterpret_cast<uintptr_t>(matrix) % GemmWorkspace::kAlignment;
-    spare = {matrix + layout.library, GemmWorkspace::kLibraryBytes};
+    matrix = start + GemmWorkspace::kMatrix;
+    spare = {start + layout.library, call.workspace_bytes - kLibraryAlignment - layout.library};
   }
 
   if (job.plan.pack) {
     if (rebuilds) {
-      launch_form_dense(job, matrix, layout.pitch);
+      last.scales = launch_form_dense(job, matrix, layout.pitch, reinterpret_cast<PackScales*>(start));
       last.b = matrix;
       last.b_pitch = layout.pitch;
+      if (job.plan.compute && suits_fp4(last)) {
+        multiply_in_fp4(*job.operands.scaled_gemm, last, reinterpret_cast<float*>(start), spare, call.stream);
+        return launch_epilogue(job, last.bias, last.addend);
+      }
     } else {
       const auto [first, second, elements] = placement_of(job.layout());
       // A pack ends in zero terms, which round the hidden width up to what the fast kernels need.
@@ -54,7 +60,7 @@ void run_library_tactic(const LibraryGemm& library, const Job& job) {
     }
   }
   library.run(last, spare, call.stream);
-  if (call.activation != Activation::none) launch_activation(job);
+  launch_epilogue(job, nullptr, nullptr);
 }
 
 }  // namespace ttfuse::cuda

@@ -56,13 +56,18 @@ __device__ void store_block(const formats::Block& floats, float scale, void* mat
   }
 }
 
+struct EncodeParams : QuantizeCall {
+  NotFinite rule;
+};
+
 /// Scales order like their bits, with NaN last, so the largest of the blocks' scales is the matrix's. Unless there is
 /// only one block, the scale starts at 0.
 template <class Codec, class T>
-__global__ __launch_bounds__(kThreads) void scale_kernel(const QuantizeCall call) {
+__global__ __launch_bounds__(kThreads) void scale_kernel(const EncodeParams call) {
   int32_t largest = 0;
   for_each_item(call.rows * call.columns / kBlock, [&](int64_t block) {
-    largest = max(largest, formats::largest_bits(load_block<T>(call.values, block).data(), kBlock));
+    const int32_t bits = formats::largest_bits(load_block<T>(call.values, block).data(), kBlock);
+    if (call.rule == NotFinite::spoils_matrix || bits < formats::kInfinityBits) largest = max(largest, bits);
   });
   largest = largest_in_block<kThreads>(largest);
   if (threadIdx.x > 0) return;
@@ -74,14 +79,17 @@ __global__ __launch_bounds__(kThreads) void scale_kernel(const QuantizeCall call
 }
 
 template <class Codec, class T>
-__global__ __launch_bounds__(kThreads) void encode_kernel(const QuantizeCall call) {
+__global__ __launch_bounds__(kThreads) void encode_kernel(const EncodeParams call) {
   const formats::MatrixCodes<Codec, uint8_t> matrix(__builtin_assume_aligned(call.codes, 16), call.block_scales,
                                                     call.rows, call.columns);
   const int64_t row_blocks = call.columns / kBlock;
   const float scale = *call.scale;
   for_each_item(call.rows * row_blocks, [&](int64_t block) {
-    matrix.template encode<1>(block / row_blocks, block % row_blocks, 1, load_block<T>(call.values, block).data(),
-                              scale);
+    formats::Block values = load_block<T>(call.values, block);
+    if (call.rule == NotFinite::spoils_block) {
+      for (float& value : values) value = isinf(value) ? NAN : value;
+    }
+    matrix.template encode<1>(block / row_blocks, block % row_blocks, 1, values.data(), scale);
   });
 }
 
@@ -106,25 +114,27 @@ __global__ __launch_bounds__(kThreads) void decode_matrix_kernel(const DecodePar
 
 }  // namespace
 
-void launch_find_scale(const QuantizeCall& call, Stream stream) {
+void launch_find_scale(const QuantizeCall& call, Stream stream, NotFinite rule) {
   // A few rounds in one block take less time than clearing the scale for many.
   const int64_t items = call.rows * call.columns / kBlock;
   const Grid grid = grid_for(items <= 4 * kThreads ? 1 : items);
   if (grid.blocks.x > 1)
     check(cudaMemsetAsync(call.scale, 0, sizeof(float), static_cast<cudaStream_t>(stream)), "clear a scale");
   formats::with_codec(call.format, [&]<class Codec>(Codec) {
-    with_element(call.dtype, [&]<class T>(T) { launch<scale_kernel<Codec, T>>(grid, stream, call); });
+    with_element(call.dtype, [&]<class T>(T) {
+      launch<scale_kernel<Codec, T>>(grid, stream, EncodeParams{call, rule});
+    });
   });
 }
 
-void launch_encode(const QuantizeCall& call, Stream stream) {
+void launch_encode(const QuantizeCall& call, Stream stream, NotFinite rule) {
   if (call.block_scale_bytes > 0) {
     check(cudaMemsetAsync(call.block_scales, 0, call.block_scale_bytes, static_cast<cudaStream_t>(stream)),
           "clear the padding of block scales");
   }
   formats::with_codec(call.format, [&]<class Codec>(Codec) {
     with_element(call.dtype, [&]<class T>(T) {
-      launch<encode_kernel<Codec, T>>(grid_for(call.rows * call.columns / kBlock), stream, call);
+      launch<encode_kernel<Codec, T>>(grid_for(call.rows * call.columns / kBlock), stream, EncodeParams{call, rule});
     });
   });
 }

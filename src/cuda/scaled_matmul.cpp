@@ -1,5 +1,8 @@
 #include "cuda/scaled_matmul.hpp"
 
+#include "cuda/status.hpp"
+#include "plan/gpu_workspace.hpp"
+
 // FP4 came to the headers with CUDA 12.8.
 #define TTFUSE_HAS_FP4 (CUBLAS_VERSION >= 120800)
 
@@ -7,7 +10,6 @@ namespace ttfuse::cuda {
 namespace {
 
 constexpr int kMostAlgorithms = 16;
-constexpr uint64_t kMostWorkspaceBytes = uint64_t{32} << 20;
 /// All that a call promises of its pointers, so that one list of algorithms serves every call of a shape.
 constexpr uint32_t kAlignment = 16;
 constexpr float kOne = 1;
@@ -48,9 +50,19 @@ GemmAlgorithm algorithm_of(const cublasLtMatmulHeuristicResult_t& result) {
 
 }  // namespace
 
+int capability_of(int device) {
+  int major = 0;
+  int minor = 0;
+  check(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, device), "read the compute capability");
+  check(cudaDeviceGetAttribute(&minor, cudaDevAttrComputeCapabilityMinor, device), "read the compute capability");
+  return 10 * major + minor;
+}
+
+bool has_native_fp4(int capability) { return TTFUSE_HAS_FP4 && capability >= 100; }
+
 bool is_native(const GemmShape& shape, DType out_dtype, int capability) {
   if (shape.n * size_of(out_dtype) % kAlignment != 0) return false;
-  if (shape.a_format == Format::nvfp4) return TTFUSE_HAS_FP4 && capability >= 100;
+  if (shape.a_format == Format::nvfp4) return has_native_fp4(capability);
   return capability >= 89 && (shape.a_format == Format::fp8_e4m3 || shape.b_format == Format::fp8_e4m3);
 }
 
@@ -83,7 +95,7 @@ ScaledMatmul::ScaledMatmul(const GemmCall& call, DType out_dtype, bool native, c
 }
 
 std::vector<GemmAlgorithm> ScaledMatmul::heuristic_algorithms(cublasLtHandle_t handle) {
-  cublas::Preference preference(kMostWorkspaceBytes, kAlignment, kAlignment,
+  cublas::Preference preference(ScaledGemmWorkspace::kMostLibraryBytes, kAlignment, kAlignment,
                                 std::min(kAlignment, cublas::alignment_of(call_.b.rows, out_dtype_)));
   std::array<cublasLtMatmulHeuristicResult_t, kMostAlgorithms> results{};
   int count = 0;

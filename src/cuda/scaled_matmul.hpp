@@ -7,10 +7,11 @@
 
 namespace ttfuse::cuda {
 
-/// The alignment that cuBLASLt wants of its workspace.
-inline constexpr size_t kLibraryAlignment = 256;
+/// Such as 90.
+int capability_of(int device);
+bool has_native_fp4(int capability);
 
-/// Whether a chip of this compute capability, such as 90, multiplies the codes themselves. If not, they are unpacked.
+/// Whether a chip of this compute capability multiplies the codes themselves. If not, they are unpacked.
 bool is_native(const GemmShape& shape, DType out_dtype, int capability);
 
 /// The type that codes are unpacked to. Both 16-bit types hold them exactly, and cuBLASLt does not mix the two.

@@ -15,11 +15,15 @@ struct TokenScales {
 };
 
 /// Reads an XTile with the right half first, and writes each chunk as bricks. A warp encodes rows of one token.
-template <class T, class Code, bool kNarrows, int kTokens, int kJ>
+/// Source is a 16-bit type, or Code itself: such codes are kept, and in FP8 only move by a power of two.
+template <class Source, class Code, bool kNarrows, int kTokens, int kJ>
 class XCodes {
+  static constexpr bool kIsGiven = std::is_same_v<Source, Code>;
+  using T = std::conditional_t<kIsGiven, __half, Source>;
   using X = XTile<T, kTokens, kJ, false>;
   using Pair = std::conditional_t<std::is_same_v<T, __half>, __half2, __nv_bfloat162>;
-  using Piece = Vector<Pair, 4>;
+  using Piece = std::conditional_t<kIsGiven, Vector<uint32_t, 2>, Vector<Pair, 4>>;
+  static constexpr bool kKeepsCodes = kIsGiven && kIsInteger<Code>;
   static constexpr int kAcross = kTokens * kJ;
   static constexpr int kTokenWarps = 4 / kTokens;
   static constexpr uint32_t kTileStripBytes = kAcross * kStripBytes;
@@ -34,7 +38,7 @@ class XCodes {
   /// This thread's own copies have arrived. Afterwards the tile is free, and `fence` has published the codes.
   template <class Fence>
   __device__ TokenScales<kTokens> encode(CodeScales pack, Fence fence) const {
-    share_largest();
+    if constexpr (!kKeepsCodes) share_largest();
     sync_warpgroup(group);
     const auto largest = shared_at<Vector<uint32_t, 4>>(exchange());
     TokenScales<kTokens> scales;
@@ -42,8 +46,10 @@ class XCodes {
 #pragma unroll
     for (int g = 0; g < kTokens; ++g) {
       // The least keeps the reciprocal finite.
-      const float size = __uint_as_float(max(largest_of(largest, g), __float_as_uint(0x1p-110F)));
-      const float step = __fdividef(1, pack.largest_x) * size;
+      const float size =
+          kKeepsCodes ? pack.largest_x : __uint_as_float(max(largest_of(largest, g), __float_as_uint(0x1p-110F)));
+      float step = __fdividef(1, pack.largest_x) * size;
+      if constexpr (kIsGiven) step = kKeepsCodes ? 1 : power_of_two_above(fmaxf(step, 0x1p-14F));
       scales.output[g] = isfinite(size) ? step * pack.output : NAN;
       if (g == warp() / kTokenWarps) own_scale = __fdividef(1, step);
     }
@@ -65,6 +71,10 @@ class XCodes {
   }
 
  private:
+  __device__ static float power_of_two_above(float value) {
+    return __uint_as_float((__float_as_uint(value) + 0x7fffff) & 0x7f800000);
+  }
+
   __device__ unsigned warp() const { return thread / 32; }
   /// Two rows of a word for each warp, in place of the barriers that only a cluster needs.
   __device__ uint32_t exchange() const { return shared_base() + 32 * group; }
@@ -104,8 +114,28 @@ class XCodes {
   }
 
   __device__ static Piece load(uint32_t address) {
-    const uint4 words = shared_at<uint4>(address);
+    const auto words = shared_at<std::conditional_t<kIsGiven, uint2, uint4>>(address);
     return reinterpret_cast<const Piece&>(words);
+  }
+
+  __device__ static Pair pair_at(const Piece& piece, int index) {
+    if constexpr (kIsGiven)
+      return __nv_cvt_fp8x2_to_halfraw2(piece.values[index / 2] >> index % 2 * 16, __NV_E4M3);
+    else
+      return piece.values[index];
+  }
+
+  /// The codes of a piece's first or second half, times `scale`.
+  __device__ static uint32_t encoded(const Piece& piece, int half, float scale) {
+    if constexpr (kKeepsCodes) {
+      return piece.values[half];
+    } else if constexpr (kIsGiven) {
+      const auto moved = [&](int index) { return pair_at(piece, 2 * half + index) * __float2half2_rn(scale); };
+      return __nv_fp8x4_e4m3(moved(0), moved(1)).__x;
+    } else {
+      const float2 low = unpack(piece.values[2 * half]), high = unpack(piece.values[2 * half + 1]);
+      return encode_four<Code>(low.x, low.y, high.x, high.y, scale);
+    }
   }
 
   /// In magnitude, with any sign. NaN wins.
@@ -122,8 +152,8 @@ class XCodes {
   __device__ void share_largest() const {
     Pair largest{};
     const auto take = [&](const Piece& piece) {
-      const Pair* pairs = piece.values;
-      largest = larger(largest, larger(larger(pairs[0], pairs[1]), larger(pairs[2], pairs[3])));
+      const auto of_half = [&](int half) { return larger(pair_at(piece, 2 * half), pair_at(piece, 2 * half + 1)); };
+      largest = larger(largest, larger(of_half(0), of_half(1)));
     };
     if constexpr (kTokens == 1) {
       // The pieces that this thread copied, for which it need not wait for the others.
@@ -151,8 +181,7 @@ class XCodes {
       int square = 0;
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
-        const float2 low = unpack(run[i / 2].values[i % 2 * 2]), high = unpack(run[i / 2].values[i % 2 * 2 + 1]);
-        words[i] = encode_four<Code>(low.x, low.y, high.x, high.y, scale);
+        words[i] = encoded(run[i / 2], i % 2, scale);
         if constexpr (kNarrows) square = __dp4a(static_cast<int>(words[i]), static_cast<int>(words[i]), square);
       }
       shared_at<uint4>(to) = {words[0], words[1], words[2], words[3]};

@@ -28,24 +28,31 @@ class XTile {
   /// Starts the copies. `thread` counts within the warpgroup.
   __device__ static void load(const Input& input, int padded_k, int padded_j, uint32_t tile, int token, int thread) {
     if (input.alignment == 16) {
-      for_each_piece<8>(input, padded_k, padded_j, tile, token, thread,
-                        [](uint32_t to, const T* from, int count) { copy_async<16>(to, from, count > 0); });
+      for_each_piece<T, 8>(input, padded_k, padded_j, tile, token, thread,
+                           [](uint32_t to, const T* from, int count) { copy_async<16>(to, from, count > 0); });
     } else {
-      for_each_piece<1>(input, padded_k, padded_j, tile, token, thread, [&](uint32_t to, const T* from, int count) {
+      for_each_piece<T, 1>(input, padded_k, padded_j, tile, token, thread, [&](uint32_t to, const T* from, int count) {
         copy_unaligned(to, from, count, input.alignment);
       });
     }
   }
 
+  /// The same for x in 8-bit codes, whose rows are aligned. Each piece's codes fill its first half.
+  __device__ static void load_codes(const Input& input, int padded_k, int padded_j, uint32_t tile, int token,
+                                    int thread) {
+    for_each_piece<char, 8>(input, padded_k, padded_j, tile, token, thread,
+                            [](uint32_t to, const char* from, int count) { copy_async<8>(to, from, count > 0); });
+  }
+
  private:
   /// Calls `copy(to, from, count)` for each of this thread's pieces, of which the first `count` values exist.
-  template <int kUnroll, class Copy>
+  template <class From, int kUnroll, class Copy>
   __device__ static void for_each_piece(const Input& input, int padded_k, int padded_j, uint32_t tile, int token,
                                         unsigned thread, Copy copy) {
     const int row = thread / 8;
     const int column = thread % 8 * kPiece;
     const char* first_token = input.x + token * input.token_bytes;
-    const auto matrix = [&](int g) { return reinterpret_cast<const T*>(first_token + g * input.token_bytes); };
+    const auto matrix = [&](int g) { return reinterpret_cast<const From*>(first_token + g * input.token_bytes); };
     const auto exists = [&](int g) { return g == 0 || token + g < input.tokens; };
     tile += swizzled(row, thread % 8);
     int chunk_j = 0;
@@ -58,7 +65,7 @@ class XTile {
           const int g = static_cast<unsigned>(strip + column) / kJ % kTokens;
           const int j = chunk_j + static_cast<unsigned>(strip + column) % kJ;
           const int count = exists(g) ? input.j - j : 0;
-          const T* from = matrix(g) + j;
+          const From* from = matrix(g) + j;
 #pragma unroll 1
           for (int begin = 0; begin < padded_k; begin += 4 * kRowStep) {
 #pragma unroll kUnroll

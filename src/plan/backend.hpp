@@ -10,6 +10,8 @@
 
 namespace ttfuse {
 
+class ScaledGemmRunner;
+
 /// A layer's weights as a backend gets them.
 struct Operands {
   std::span<const CoreView> cores;  ///< Whole, not sliced.
@@ -18,6 +20,7 @@ struct Operands {
   const void* bias;
   /// For device-side ranks. The pack that comes with it is then the start of the resident bytes.
   const RankTable* rank_table = nullptr;
+  const ScaledGemmRunner* scaled_gemm = nullptr;  ///< For plans that compute in NVFP4.
 };
 
 /// `count` tokens of a call that has an x_stride, from token `begin` on.
@@ -48,7 +51,8 @@ class Backend {
   virtual void multiply(std::span<const Product> products, Stream stream, int threads) const = 0;
   /// Does not synchronise.
   virtual void copy_rows(const RowCopy& copy, Stream stream) const = 0;
-  /// For the devices whose cost model plans it.
+  /// These two are for the devices whose cost model plans a half's gradient.
+  virtual void pad_rows(const RowPadding& /*padding*/, Stream /*stream*/) const {}
   virtual void half_gradient(const HalfGradientPlan& /*plan*/, const HalfGradientCall& /*call*/,
                              Stream /*stream*/) const {}
 

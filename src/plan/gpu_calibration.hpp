@@ -23,6 +23,7 @@ struct GpuCalibration {
   double kron_least_second = 19.81;
   double kron_shallow_ring = 796.7;
   double kron_store = 7.089;  ///< For each column of a patch.
+  double kron_unaligned_store = 16;
   double kron_send = 17.33;
   double kron_receive = 3.506;
   double kron_load = 0.03265;  ///< For each byte of x.

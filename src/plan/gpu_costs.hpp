@@ -57,6 +57,10 @@ struct GpuCase {
     return misalignment(factors.first == Side::left ? factors.j : factors.k);
   }
 
+  [[nodiscard]] std::span<const CoreShape> cores_of(Side side) const {
+    const std::span cores(problem.shape.cores());
+    return side == Side::left ? cores.first(factors.cut) : cores.subspan(factors.cut);
+  }
   /// The multiply-adds that merge one entry of the given half, for all terms.
   [[nodiscard]] double merge_work(Side side) const;
 
@@ -85,7 +89,7 @@ void for_each_lowrank_plan(const GpuCase& c, const Visitor<Plan>& visit);
 /// These need the library GEMM. The first is tokens x inputs, times inputs x outputs.
 double gemm_us(const GpuTraits& gpu, const GpuCalibration& fit, DType dtype, int64_t tokens, int64_t inputs,
                int64_t outputs);
-Plan rebuild_plan(const GpuCase& c);
+void for_each_rebuild_plan(const GpuCase& c, const Visitor<Plan>& visit);
 Plan two_gemms_plan(const GpuCase& c);
 void for_each_one_gemm_plan(const GpuCase& c, const Visitor<Plan>& visit);
 

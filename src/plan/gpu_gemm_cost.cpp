@@ -38,6 +38,22 @@ Plan library_plan(const GpuCase& c, Tactic tactic, double predicted_us, int64_t 
   return plan;
 }
 
+/// The rates are the makers' figures and counts of bytes, since no chip with FP4 has been timed.
+Plan in_fp4(const GpuCase& c, Plan rebuild) {
+  constexpr double kNativeShare = 0.3;
+  constexpr int kLaunches = 9;
+  const GemmShape shape{Format::nvfp4, Format::nvfp4, c.problem.tokens, c.problem.shape.out_features(),
+                        c.problem.shape.in_features()};
+  const bool native = c.gpu.has_native_fp4;
+  // Each operand is read for its scale and again for its codes, and y passes through the epilogue.
+  const double bytes = (native ? 4.6 : 7.2) * real((shape.m + shape.n) * shape.k) + 4 * real(shape.m * shape.n);
+  rebuild.predicted_us += kLaunches * c.fit.form_launch_us + bytes / c.gpu.memory_bytes_per_us -
+                          (native ? (1 - kNativeShare) * gemm_us(c, shape.k, shape.n) : 0);
+  rebuild.workspace_bytes += fp4_workspace_bytes(shape, native) - GemmWorkspace::kLibraryBytes;
+  rebuild.compute = {Format::nvfp4, Format::nvfp4};
+  return rebuild;
+}
+
 }  // namespace
 
 double gemm_us(const GpuTraits& gpu, const GpuCalibration& fit, DType dtype, int64_t tokens, int64_t inputs,
@@ -68,7 +84,8 @@ void for_each_lowrank_plan(const GpuCase& c, const Visitor<Plan>& visit) {
   }
 }
 
-Plan rebuild_plan(const GpuCase& c) {
+void for_each_rebuild_plan(const GpuCase& c, const Visitor<Plan>& visit) {
+  if (c.problem.rank_source == RankSource::per_token) return;
   const Factoring& f = c.factors;
   const int64_t inputs = f.k * f.j;
   const int64_t outputs = f.m * f.n;
@@ -81,7 +98,10 @@ Plan rebuild_plan(const GpuCase& c) {
   const double us = c.fit.form_launch_us + overlapped(products, stores) + gemm_us(c, inputs, outputs);
   Plan plan = library_plan(c, Tactic::rebuild, us, outputs, inputs);
   plan.flops = 2 * static_cast<double>(inputs * outputs) * static_cast<double>(c.problem.tokens + f.terms);
-  return plan;
+  visit(plan);
+  // The scaled GEMM takes rows of whole 16 bytes.
+  const bool suits_fp4 = c.element_bytes() == 2 && inputs % 32 == 0 && outputs % 8 == 0 && !c.has_device_ranks();
+  if (c.problem.compute == Format::nvfp4 && suits_fp4) visit(in_fp4(c, plan));
 }
 
 Plan two_gemms_plan(const GpuCase& c) {

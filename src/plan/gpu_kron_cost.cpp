@@ -54,10 +54,10 @@ double predicted_us(const GpuCase& c, const PackLayout& pack, const Tiling& t, c
   const double step = step_cycles(c, pack, t);
   const double ring =
       streams ? static_cast<double>(terms) * fit.kron_shallow_ring / std::pow(t.stages - t.intermediates, 2) : 0;
-  const double y_misalignment = c.misalignment(c.factors.first == Side::left ? c.factors.n : c.factors.m);
+  const bool is_y_aligned = (c.factors.first == Side::left ? c.factors.n : c.factors.m) * c.element_bytes() % 16 == 0;
+  const double store = is_y_aligned ? fit.kron_store : fit.kron_unaligned_store;
   const double edges =
-      fit.kron_pass +
-      t.tokens * t.n * (t.split > 1 ? fit.kron_send + fit.kron_receive / t.split : fit.kron_store * y_misalignment) +
+      fit.kron_pass + t.tokens * t.n * (t.split > 1 ? fit.kron_send + fit.kron_receive / t.split : store) +
       x_bytes * fit.kron_load * c.x_misalignment() + (c.compute ? kEncodePass + x_bytes * kEncodeByte : 0);
   const double least_step = has_own_loop(c, pack, t) ? fit.kron_least_own_step : fit.kron_least_step;
   const auto pass = [&](double groups, bool is_first) {
@@ -125,7 +125,8 @@ std::span<const Tile> kron_tiles(const GpuCase& c) {
     return c.compute->first == Format::int8 ? std::span<const Tile>(kInt8ThenWideTiles) : kFp8ThenWideTiles;
   if (c.has_device_ranks())
     return c.uses_wgmma() ? std::span<const Tile>(kDeviceRankWgmmaTiles) : kDeviceRankMmaSyncTiles;
-  return c.uses_wgmma() ? std::span<const Tile>(kWgmmaTiles) : kMmaSyncTiles;
+  if (!c.uses_wgmma()) return kMmaSyncTiles;
+  return c.factors.first == Side::left ? std::span<const Tile>(kLeftFirstWgmmaTiles) : kRightFirstWgmmaTiles;
 }
 
 void for_each_kron_plan(const GpuCase& c, const PackLayout& pack, const Visitor<Plan>& visit) {

@@ -31,7 +31,7 @@ Compute compute_of(const PackLayout& pack, Format format) {
 void offer_codes(GpuCase c, int64_t padded_j, const Visitor<PackLayout>& visit) {
   const Factoring& f = c.factors;
   const std::optional<Format> format = c.problem.compute;
-  if (!format || !c.uses_wgmma() || c.has_device_ranks() || f.first == Side::left) return;
+  if (!format || format == Format::nvfp4 || !c.uses_wgmma() || c.has_device_ranks() || f.first == Side::left) return;
   PackLayout pack{PackFormat::terms, f, c.problem.rank, round_up(f.m, kBrickRows), round_up(f.k, kCodedDepth), padded_j,
                   round_up(f.n, 16), 0, format};
   if (std::max(pack.padded_m * pack.padded_k, pack.padded_n * padded_j) > kMaxHalfEntries) return;
@@ -47,9 +47,8 @@ void offer_codes(GpuCase c, int64_t padded_j, const Visitor<PackLayout>& visit) 
 }  // namespace
 
 double GpuCase::merge_work(Side side) const {
-  const std::span cores(problem.shape.cores());
   double work = 1;
-  for (const CoreShape& core : side == Side::left ? cores.first(factors.cut) : cores.subspan(factors.cut)) {
+  for (const CoreShape& core : cores_of(side)) {
     work += static_cast<double>(core.sliced(problem.rank).rank_left * core.sliced(problem.rank).rank_right);
   }
   return work;
@@ -74,7 +73,7 @@ void GpuModel::for_each_pack(const Problem& problem, const Factoring& f, Visitor
     }
     // Only 16-bit values can be transposed on their way to the tensor cores.
     if ((f.first == Side::right || problem.dtype != DType::f32) &&
-        std::ranges::any_of(std::array{16, 32, 48, 64}, is_next_multiple)) {
+        std::ranges::any_of(std::array{16, 32, 48, 64, 80}, is_next_multiple)) {
       offer(PackFormat::terms, round_up(f.m, kBrickRows), round_up(f.k, 16), j, round_up(f.n, 16));
       offer_codes({gpu_, fit_, problem, f}, j, visit);
     }
@@ -95,8 +94,10 @@ void GpuModel::for_each_packed_plan(const Problem& problem, const Factoring& fac
     for_each_decode_plan(c, pack, visit);
   } else if (pack.format == PackFormat::lowrank) {
     for_each_lowrank_plan(c, visit);
+  } else if (pack.format == PackFormat::plain) {
+    for_each_rebuild_plan(c, visit);
   } else if (!c.has_device_ranks()) {
-    visit(pack.format == PackFormat::plain ? rebuild_plan(c) : two_gemms_plan(c));
+    visit(two_gemms_plan(c));
   }
 }
 
@@ -116,8 +117,7 @@ double GpuModel::pack_us(const Problem& problem, const PackLayout& pack) const {
   double most_batches = 0;
   double work = 0;
   for (const Side side : {Side::left, Side::right}) {
-    const std::span all(problem.shape.cores());
-    const auto cores = side == Side::left ? all.first(f.cut) : all.subspan(f.cut);
+    const std::span cores = c.cores_of(side);
     if (cores.empty()) continue;
     double batches = 0;
     for (const CoreShape& core : cores.subspan(1))

@@ -25,11 +25,21 @@ inline constexpr int kDecodeRows = 8;
 inline constexpr int kLeastDecodeWarps = 4;
 
 /// tokens x j is the width of the first wgmma. The narrow tiles are for too few tokens to fill the chip.
-inline constexpr std::array kWgmmaTiles{
-    Tile{1, 64, 64},     Tile{1, 64, 112},   Tile{1, 64, 128},   Tile{1, 96, 64},    Tile{4, 32, 48},
-    Tile{4, 16, 16},     Tile{4, 16, 48},    Tile{1, 64, 32, 2}, Tile{1, 64, 64, 2}, Tile{1, 64, 112, 2},
-    Tile{1, 64, 128, 2}, Tile{1, 96, 64, 2}, Tile{2, 32, 48, 2}, Tile{2, 32, 32, 2}, Tile{1, 32, 64, 2},
-    Tile{4, 16, 16, 2},  Tile{2, 16, 48, 2},
+inline constexpr std::array kRightFirstWgmmaTiles{
+    Tile{1, 48, 80},    Tile{1, 64, 64},    Tile{1, 64, 96},    Tile{1, 64, 112},    Tile{1, 64, 128},
+    Tile{1, 64, 144},   Tile{1, 80, 80},    Tile{1, 96, 64},    Tile{2, 32, 32},     Tile{2, 32, 64},
+    Tile{2, 48, 80},    Tile{2, 64, 64},    Tile{2, 64, 96},    Tile{4, 16, 16},     Tile{4, 16, 32},
+    Tile{4, 16, 48},    Tile{4, 16, 64},    Tile{4, 32, 48},    Tile{1, 32, 48, 2},  Tile{1, 32, 64, 2},
+    Tile{1, 48, 48, 2}, Tile{1, 64, 32, 2}, Tile{1, 64, 64, 2}, Tile{1, 64, 112, 2}, Tile{2, 16, 16, 2},
+    Tile{2, 16, 48, 2}, Tile{2, 32, 32, 2}, Tile{2, 32, 48, 2}, Tile{2, 32, 96, 2},  Tile{4, 16, 16, 2},
+};
+inline constexpr std::array kLeftFirstWgmmaTiles{
+    Tile{1, 48, 80},     Tile{1, 64, 64},     Tile{1, 64, 80},    Tile{1, 64, 112},   Tile{1, 64, 128},
+    Tile{1, 64, 160},    Tile{1, 64, 256},    Tile{1, 96, 64},    Tile{2, 32, 32},    Tile{2, 32, 48},
+    Tile{2, 32, 64},     Tile{2, 32, 144},    Tile{4, 16, 32},    Tile{4, 16, 48},    Tile{4, 32, 48},
+    Tile{1, 32, 64, 2},  Tile{1, 48, 48, 2},  Tile{1, 64, 32, 2}, Tile{1, 64, 64, 2}, Tile{1, 64, 112, 2},
+    Tile{1, 80, 144, 2}, Tile{1, 128, 32, 2}, Tile{2, 16, 48, 2}, Tile{2, 32, 16, 2}, Tile{2, 32, 32, 2},
+    Tile{2, 32, 48, 2},  Tile{4, 16, 16, 2},  Tile{4, 16, 48, 2},
 };
 inline constexpr std::array kMmaSyncTiles{
     Tile{2, 32, 64}, Tile{1, 64, 64}, Tile{1, 64, 112}, Tile{1, 32, 128},

@@ -24,7 +24,13 @@ double predicted_us(const GpuTraits& gpu, const GpuCalibration& fit, const HalfG
   const double arithmetic = waves * real(ceil_div(of.tokens, plan.lanes)) * token / gpu.clock_mhz;
   const double activations = 2 * real(of.tokens * (of.m * of.k + of.n * of.j)) / gpu.memory_bytes_per_us;
   const double parts = 8 * real(plan.parts() * plan.part_values()) / gpu.memory_bytes_per_us;
-  return fit.gradient_launch_us * (1 + waves) + overlapped(arithmetic, activations) + parts;
+  // Both halves read one padded copy, so each bears half of its reading and writing.
+  const auto padded = [&](int64_t rows, int64_t columns) {
+    if (of.is_transposed) std::swap(rows, columns);
+    return columns % 8 == 0 ? 0 : 2 * real(of.tokens * rows * round_up(columns, 8)) / gpu.memory_bytes_per_us;
+  };
+  return fit.gradient_launch_us * (1 + waves) + overlapped(arithmetic, activations) + parts + padded(of.m, of.k) +
+         padded(of.n, of.j);
 }
 
 }  // namespace

@@ -17,6 +17,7 @@ struct GpuTraits {
   double mma_sync_rate = kH100MmaSyncRate;  ///< 16-bit multiply-adds a cycle on one SM.
   bool has_wgmma = true;
   bool has_library_gemm = true;
+  bool has_native_fp4 = false;
   /// At [n], the SMs that clusters of n blocks can fill. 0 where the chip has no clusters.
   std::array<int, kMaxSplit + 1> sms_in_clusters{0, 132, 132, 0, 128, 0, 0, 0, 120};
 };

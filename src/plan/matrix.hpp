@@ -80,11 +80,19 @@ struct RowCopy {
   bool gathers;                   ///< They are rows of `from`.
 };
 
+/// Copies 16-bit tokens, each a matrix with `columns` columns, with zeros that make every row whole 16 bytes.
+struct RowPadding {
+  MatrixView from, to;
+  int64_t columns;
+};
+
 /// c = a b, with FP32 sums in a fixed order. With no depth, that is zero.
 struct Product {
   MatrixView a, b, c;
   bool accumulate = false;  ///< Adds to c.
   bool is_copy = false;     ///< a is the identity, and is not read.
+  /// Memory in which a library may share out a long depth.
+  std::span<std::byte> scratch = {};
 
   static Product copy(const MatrixView& from, const MatrixView& to, bool accumulate = false) {
     return {from, from, to, accumulate, true};
@@ -92,7 +100,7 @@ struct Product {
 
   [[nodiscard]] constexpr int64_t depth() const { return is_copy ? 0 : b.rows.count(); }
   [[nodiscard]] Product transposed() const {
-    return {b.transposed(), a.transposed(), c.transposed(), accumulate, is_copy};
+    return {b.transposed(), a.transposed(), c.transposed(), accumulate, is_copy, scratch};
   }
 };
 

@@ -50,10 +50,8 @@ class Chooser {
     times.fill(1e30);
     size_t least_bytes = SIZE_MAX;
     const auto fits = [&](const PackLayout& head) {
-      size_t bytes = 0;
-      for (const PackLayout& pack : packs_like(head)) bytes += round_up(pack.bytes, kPackAlignment);
-      least_bytes = std::min(least_bytes, bytes);
-      return end_ + bytes <= std::min(limit_, RankTable::kMaxOffset);
+      least_bytes = std::min(least_bytes, table_bytes(head));
+      return table_fits(head);
     };
     while (const auto head = most_useful_pack(problem, times, fits)) add_table(*head);
     if (chosen_.tables.empty()) {
@@ -62,6 +60,19 @@ class Chooser {
            "max_resident_bytes or declare fewer ranks",
            end_ + least_bytes, ranks_.size(), limit_);
     }
+  }
+
+  /// One rank for the whole call allows more plans, such as a rebuild. Their tables take what room is left.
+  void add_tables_for_one_rank() {
+    Problem problem = at(ranks_.front());
+    problem.rank_source = RankSource::device;
+    SampleTimes times{};
+    for (size_t i = 0; i < times.size(); ++i) {
+      problem.tokens = kSampleTokens[i];
+      times[i] = best_plan(model_, problem, chosen_.table_heads, kAnyWorkspace).predicted_us;
+    }
+    const auto fits = [&](const PackLayout& head) { return table_fits(head); };
+    while (const auto head = most_useful_pack(problem, times, fits)) add_table(*head);
   }
 
   /// A declared rank gets one pack before the highest gets a second. A rank that is only likely waits for the highest.
@@ -141,6 +152,16 @@ class Chooser {
     return packs;
   }
 
+  [[nodiscard]] size_t table_bytes(const PackLayout& head) const {
+    size_t bytes = 0;
+    for (const PackLayout& pack : packs_like(head)) bytes += round_up(pack.bytes, kPackAlignment);
+    return bytes;
+  }
+
+  [[nodiscard]] bool table_fits(const PackLayout& head) const {
+    return end_ + table_bytes(head) <= std::min(limit_, RankTable::kMaxOffset);
+  }
+
   void add_table(const PackLayout& head) {
     chosen_.table_heads.push_back({head, end_});
     RankTable& table = chosen_.tables.emplace_back();
@@ -165,8 +186,10 @@ class Chooser {
 
 Residency choose_residency(const CostModel& model, const Problem& layer, const ResidencyRequest& request) {
   Chooser chooser(model, layer, request);
-  if (request.for_device_ranks && model.needs_rank_tables()) chooser.add_rank_tables();
+  const bool has_tables = request.for_device_ranks && model.needs_rank_tables();
+  if (has_tables) chooser.add_rank_tables();
   chooser.add_packs(!request.declared.empty() || request.for_device_ranks);
+  if (has_tables) chooser.add_tables_for_one_rank();
   return chooser.take();
 }
 

@@ -53,7 +53,8 @@ void check_buffers(const Shape& shape, DType dtype, const Plan& plan, const Call
   check_x(shape, dtype, call.x, call.x_stride);
   check_buffer("y", call.y, element);
   const size_t y_bytes = call.tokens * shape.out_features() * element;
-  require(!overlap(call.x, ((call.tokens - 1) * call.x_stride + shape.in_features()) * element, call.y, y_bytes),
+  const size_t x_values = (call.tokens - 1) * call.x_stride + shape.in_features();
+  require(!overlap(call.x, x_values * (call.quantized_x != nullptr ? 1 : element), call.y, y_bytes),
           "y overlaps x, expected separate buffers");
   if (call.residual != nullptr && call.residual != call.y) {
     check_buffer("residual", call.residual, element);

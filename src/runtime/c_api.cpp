@@ -16,7 +16,7 @@ static_assert(TTFUSE_WORKSPACE_ALIGNMENT == kWorkspaceAlignment && TTFUSE_BEST_T
 // In the order of the values that they are looked up by.
 constexpr std::array kActivations{Activation::none, Activation::relu, Activation::gelu, Activation::silu};
 constexpr std::array kRankSources{RankSource::host, RankSource::device, RankSource::per_token};
-constexpr std::array<std::optional<Format>, 3> kComputes{std::nullopt, Format::fp8_e4m3, Format::int8};
+constexpr std::array<std::optional<Format>, 4> kComputes{std::nullopt, Format::fp8_e4m3, Format::int8, Format::nvfp4};
 
 template <class T>
 std::span<const T> checked_list(const T* items, size_t count, size_t limit, std::string_view name) {
@@ -51,7 +51,7 @@ Weights to_weights(const ttfuse_weights& given) {
   return weights;
 }
 
-Call to_call(const ttfuse_call* call) {
+Call to_call(const ttfuse_call* call, const QuantizedInput* quantized_x = nullptr) {
   const ttfuse_call& given = checked(call, "call");
   return {.x = given.x,
           .y = given.y,
@@ -65,7 +65,8 @@ Call to_call(const ttfuse_call* call) {
           .stream = given.stream,
           .threads = to_threads(given.threads),
           .rank_source = from_code(kRankSources, given.rank_source, "rank_source"),
-          .device_ranks = given.device_ranks};
+          .device_ranks = given.device_ranks,
+          .quantized_x = quantized_x};
 }
 
 const char* text_of(const Plan& plan) {
@@ -73,6 +74,8 @@ const char* text_of(const Plan& plan) {
   latest = to_string(plan);
   return latest.c_str();
 }
+
+ttfuse_plan_info info_of(const Plan& plan) { return {plan.workspace_bytes, plan.predicted_us, text_of(plan)}; }
 
 }  // namespace
 
@@ -144,10 +147,8 @@ ttfuse_status ttfuse_layer_tactic_count(const ttfuse_layer* layer, const ttfuse_
 
 ttfuse_status ttfuse_layer_plan(const ttfuse_layer* layer, const ttfuse_call* call, int32_t tactic,
                                 ttfuse_plan_info* info) {
-  return guarded([&] {
-    const Plan plan = checked(layer, "layer").engine().plan(to_call(call), tactic);
-    checked(info, "info") = {plan.workspace_bytes, plan.predicted_us, text_of(plan)};
-  });
+  return guarded(
+      [&] { checked(info, "info") = info_of(checked(layer, "layer").engine().plan(to_call(call), tactic)); });
 }
 
 ttfuse_status ttfuse_layer_tune(const ttfuse_layer* layer, const ttfuse_call* call, ttfuse_tuning* tuning) {
@@ -162,6 +163,22 @@ ttfuse_status ttfuse_layer_run_tactic(const ttfuse_layer* layer, const ttfuse_ca
     const Call given = to_call(call);
     const Layer& prepared = checked(layer, "layer");
     prepared.run(prepared.engine().plan(given, tactic), given);
+  });
+}
+
+ttfuse_status ttfuse_layer_plan_quantized(const ttfuse_layer* layer, const ttfuse_call* call,
+                                          const ttfuse_quantized_matrix* x, ttfuse_plan_info* info) {
+  return guarded([&] {
+    const QuantizedInput input{to_matrix(checked(x, "x"))};
+    checked(info, "info") = info_of(checked(layer, "layer").engine().plan(to_call(call, &input)));
+  });
+}
+
+ttfuse_status ttfuse_layer_run_quantized(const ttfuse_layer* layer, const ttfuse_call* call,
+                                         const ttfuse_quantized_matrix* x, const float* x_scale) {
+  return guarded([&] {
+    const QuantizedInput input{to_matrix(checked(x, "x")), x_scale};
+    checked(layer, "layer").run(to_call(call, &input));
   });
 }
 

@@ -14,14 +14,8 @@ static_assert(TTFUSE_BEST_ALGORITHM == kBestAlgorithm);
 
 constexpr std::array kScalings{Scaling::checked, Scaling::unchecked, Scaling::given};
 
-Format to_format(ttfuse_format format) { return from_code(kFormats, format, "the format"); }
-
 Site to_site(const ttfuse_site* site) {
   return site == nullptr ? Site{} : Site{to_device(site->device), site->stream, to_threads(site->threads)};
-}
-
-QuantizedMatrix to_matrix(const ttfuse_quantized_matrix& given) {
-  return {to_format(given.format), given.rows, given.columns, given.codes, given.block_scales, given.block_scale_bytes};
 }
 
 GemmCall to_call(const ttfuse_gemm_call* call) {

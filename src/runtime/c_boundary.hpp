@@ -5,8 +5,8 @@
 #include <cstdio>
 
 #include "tt/check.hpp"
+#include "ttfuse/quantized_matrix.hpp"
 #include "ttfuse/ttfuse.h"
-#include "ttfuse/types.hpp"
 
 namespace ttfuse::c_api {
 
@@ -57,6 +57,12 @@ inline DType to_dtype(ttfuse_dtype dtype) { return from_code(kDTypes, dtype, "dt
 
 inline Device to_device(ttfuse_device device) {
   return {from_code(kDeviceKinds, device.kind, "the device kind"), device.index};
+}
+
+inline Format to_format(ttfuse_format format) { return from_code(kFormats, format, "the format"); }
+
+inline QuantizedMatrix to_matrix(const ttfuse_quantized_matrix& given) {
+  return {to_format(given.format), given.rows, given.columns, given.codes, given.block_scales, given.block_scale_bytes};
 }
 
 inline int to_threads(int32_t threads) {

@@ -1,6 +1,7 @@
 #include "runtime/backends.hpp"
 #include "runtime/buffer_checks.hpp"
 #include "runtime/engine_state.hpp"
+#include "runtime/quantized_input.hpp"
 #include "runtime/token_groups.hpp"
 #include "tt/check.hpp"
 #include "tt/integer.hpp"
@@ -30,8 +31,8 @@ Engine::State::State(LayerSpec layer, const Options& options)
   require(std::ranges::all_of(spec.ranks, [](int64_t rank) { return rank >= 1; }),
           "the declared ranks are {}, expected each to be at least 1", spec.ranks);
   if (compute) {
-    require(compute == Format::fp8_e4m3 || compute == Format::int8, "compute is {}, expected fp8-e4m3 or int8",
-            to_string(*compute));
+    require(compute != Format::fp8_e5m2, "compute is {}, expected fp8-e4m3, int8 or nvfp4", to_string(*compute));
+    if (compute == Format::nvfp4) scaled_gemm.emplace(device, dtype);
   }
   // Rounding cores to another narrow type could overflow it, before packing has balanced their scales.
   if (spec.core_dtype != dtype) spec.core_dtype = DType::f32;
@@ -87,9 +88,12 @@ void Engine::State::run(const Plan& plan, Operands operands, const void* residen
           "the call has {} tokens at rank {}, but the plan is for {} at rank {}", call.tokens, rank, plan.tokens,
           plan.rank);
   if (call.tokens == 0) return;
+  require(plan.decoded_bytes == decoded_bytes(plan, call, dtype),
+          "the call and the plan differ in whether and how x is quantised");
+  if (call.quantized_x != nullptr) call = with_x_in_place(call, plan, dtype, device);
   if (call.x_stride == 0) call.x_stride = spec.shape.in_features();
   check_buffers(spec.shape, dtype, plan, call);
-  call.workspace_bytes = plan.workspace_bytes;
+  call.workspace_bytes = plan.workspace_bytes - plan.decoded_bytes;
 
   if (groups_tokens(call.rank_source)) {
     const auto run_group = [&](const Call& group) {
@@ -102,6 +106,7 @@ void Engine::State::run(const Plan& plan, Operands operands, const void* residen
     operands.rank_table = &residency.tables.at(head - residency.table_heads.begin());
     return backend.run(plan, operands, resident, call);
   }
+  if (scaled_gemm) operands.scaled_gemm = &*scaled_gemm;
   const void* pack = call.workspace;
   if (plan.pack_offset) {
     pack = static_cast<const std::byte*>(resident) + *plan.pack_offset;

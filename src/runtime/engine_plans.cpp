@@ -2,6 +2,7 @@
 
 #include "plan/shortlist.hpp"
 #include "runtime/engine_state.hpp"
+#include "runtime/quantized_input.hpp"
 #include "runtime/token_groups.hpp"
 #include "tt/check.hpp"
 
@@ -114,6 +115,19 @@ Plan Engine::plan(int64_t tokens, RankSource source, size_t max_workspace_bytes)
 }
 
 Plan Engine::plan(const Call& call, int64_t tactic) const {
+  if (call.quantized_x != nullptr) {
+    Call plain = call;
+    plain.quantized_x = nullptr;
+    // What decoding takes depends on the plan, and is not there for the plan to use.
+    plain.workspace_bytes -= std::min(call.workspace_bytes, decoded_bytes(plan(plain, tactic), call, dtype()));
+    Plan found = plan(plain, tactic);
+    found.decoded_bytes = decoded_bytes(found, call, dtype());
+    found.workspace_bytes += found.decoded_bytes;
+    require(found.workspace_bytes <= call.workspace_bytes,
+            "decoding x from {} needs {} bytes of workspace, but the limit is {}",
+            to_string(call.quantized_x->matrix.format), found.decoded_bytes, call.workspace_bytes);
+    return found;
+  }
   if (tactic == kBestTactic) return state_->plan(call);
   const auto look_up = [&] {
     const std::vector<Plan> listed = tactics(call);

@@ -6,6 +6,7 @@
 #include "runtime/plan_cache.hpp"
 #include "runtime/winners.hpp"
 #include "ttfuse/engine.hpp"
+#include "ttfuse/scaled_gemm.hpp"
 
 namespace ttfuse {
 
@@ -16,6 +17,7 @@ struct Engine::State {
   const Backend& backend;
   bool has_device_ranks;
   std::optional<Format> compute;
+  std::optional<ScaledGemmRunner> scaled_gemm;  ///< For computing in NVFP4.
   bool has_plain_cores = false;
   std::vector<size_t> core_offsets;
   size_t bias_offset = 0;

@@ -122,8 +122,8 @@ struct Backward::State {
     const int64_t tokens = batch.y_grad.rows.count();
     if (tokens == 0) return;
     if (sums.bias) add_rows(work, batch.y_grad, *sums.bias);
-    if (!sums.cores.empty()) core_gradients.add(work, weights.cores, batch, sums.cores);
-    if (x_grad) work.apply(transposed, train::transposed(weights), batch.rank, batch.y_grad, *x_grad);
+    const bool has_x_grad = !sums.cores.empty() && core_gradients.add(work, weights.cores, batch, sums.cores, x_grad);
+    if (x_grad && !has_x_grad) work.apply(transposed, train::transposed(weights), batch.rank, batch.y_grad, *x_grad);
   }
 
   /// Leaves out the tokens whose rank is not allowed.

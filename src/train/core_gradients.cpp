@@ -11,6 +11,10 @@ namespace {
 /// Values of x and y_grad that both duals read in turn, and values of W's gradient. Either stays in the last cache.
 constexpr int64_t kChunkValues = int64_t{1} << 20;
 constexpr int64_t kDenseBlockValues = int64_t{1} << 21;
+/// A GPU's cache holds more, and its GEMM needs more to fill the chip.
+constexpr int64_t kMostGpuDenseBlockValues = int64_t{1} << 23;
+/// For a GPU's GEMM of a few rows over many tokens.
+constexpr size_t kScratchBytes = size_t{4} << 20;
 constexpr int64_t kLeastChunkTokens = 64;
 static_assert(kLeastChunkTokens * kMaxFeatures <= kMaxCoreElements, "a chunk must make a valid core");
 
@@ -31,13 +35,8 @@ MatrixView in_whole_pieces(Work& work, const MatrixView& tokens, int64_t columns
   const bool is_aligned = (reinterpret_cast<uintptr_t>(tokens.data) | tokens.row_pitch_bytes()) % 16 == 0;
   if (is_aligned && columns % kPiece == 0) return tokens;
   const int64_t rows = tokens.columns.count() / columns;
-  const int64_t pitch = round_up(columns, kPiece);
-  const MatrixView padded = work.matrix(tokens.rows.count(), rows * pitch, tokens.dtype);
-  const auto part = [&](int64_t begin, int64_t count) {
-    return MatrixView{padded.at(begin), padded.dtype, padded.rows, Index::over({{rows, pitch}, {count, 1}})};
-  };
-  work.copy(tokens, part(0, columns));
-  if (pitch > columns) work.clear(part(columns, pitch - columns));
+  const MatrixView padded = work.matrix(tokens.rows.count(), rows * round_up(columns, kPiece), tokens.dtype);
+  work.pad_rows({tokens, padded, columns});
   return padded;
 }
 
@@ -61,9 +60,6 @@ std::optional<DirectPlan> plan_direct(const CostModel& model, DType dtype, const
   return from_x->predicted_us < from_y->predicted_us ? DirectPlan{*from_x, true} : DirectPlan{*from_y, false};
 }
 
-/// The rows of the left half whose part of W's gradient is formed at once.
-int64_t dense_block(const Factoring& f) { return ceil_div(f.m, ceil_div(f.m * f.n * f.k * f.j, kDenseBlockValues)); }
-
 bool is_lowrank(const Factoring& f) { return f.m * f.j == 1 || f.k * f.n == 1; }
 
 }  // namespace
@@ -74,6 +70,7 @@ CoreGradients::CoreGradients(const Shape& shape, DType dtype, Device device, con
       // A merged half or its gradient can leave FP16's range where the cores and theirs do not.
       half_dtype_(dtype == DType::f16 ? DType::f32 : dtype),
       model_(model),
+      is_on_gpu_(device.is_cuda()),
       most_chunk_tokens_(
           std::clamp(kChunkValues / (shape.in_features() + shape.out_features()), kLeastChunkTokens, kMaxBond)),
       duals_(shape.cores().size()) {
@@ -87,8 +84,8 @@ CoreGradients::CoreGradients(const Shape& shape, DType dtype, Device device, con
   }
 }
 
-void CoreGradients::add(Work work, std::span<const CoreView> cores, const Batch& batch,
-                        std::span<const CoreView> core_grads) const {
+bool CoreGradients::add(Work work, std::span<const CoreView> cores, const Batch& batch,
+                        std::span<const CoreView> core_grads, const std::optional<MatrixView>& x_grad) const {
   const Route route = route_for(cores, batch);
   const auto half = [&](std::span<const CoreView> of, Side side) { return half_of(of, batch.rank, route.cut, side); };
   const std::array halves{half(cores, Side::left), half(core_grads, Side::left), half(cores, Side::right),
@@ -98,17 +95,19 @@ void CoreGradients::add(Work work, std::span<const CoreView> cores, const Batch&
   const Factoring f = factor(shape_, batch.rank, route.cut, Side::left);
   const Halves grads{left.terms_grad(), right.terms_grad()};
   const Halves values{left.terms(), right.terms()};
+  const bool writes_x_grad = x_grad && route.method == Method::lowrank && is_on_gpu_ && half_dtype_ == dtype_;
   if (const std::optional<Duals>& duals = duals_[route.cut]; duals && route.method == Method::duals) {
     through_duals(work, *duals, batch, values, grads);
   } else if (route.method == Method::direct) {
     through_direct(work, f, batch, values, grads);
   } else if (route.method == Method::lowrank) {
-    through_lowrank(work, f.m * f.j == 1, batch, values, grads);
+    through_lowrank(work, f.m * f.j == 1, batch, values, grads, writes_x_grad ? x_grad : std::nullopt);
   } else {
     through_dense(work, f, batch, values, grads);
   }
   left.pass_back(work);
   right.pass_back(work);
+  return writes_x_grad;
 }
 
 CoreGradients::Route CoreGradients::route_for(std::span<const CoreView> cores, const Batch& batch) const {
@@ -148,13 +147,18 @@ CoreGradients::Route CoreGradients::choose_route(std::span<const CoreView> cores
       consider({cut, Method::duals}, merge_us + chunk_us * static_cast<double>(ceil_div(tokens, chunk)));
       const auto left = plan_direct(model_, dtype_, f, Side::left, tokens);
       const auto right = plan_direct(model_, dtype_, f, Side::right, tokens);
-      const int64_t copied = padded_values(f);
-      const double copy_us = copied > 0 ? model_.strided_multiply_us(tokens, copied, 1) : 0;
-      if (left && right)
-        consider({cut, Method::direct}, merge_us + copy_us + left->plan.predicted_us + right->plan.predicted_us);
+      if (left && right) consider({cut, Method::direct}, merge_us + left->plan.predicted_us + right->plan.predicted_us);
     }
   }
   return best;
+}
+
+int64_t CoreGradients::dense_block(const Factoring& f) const {
+  const int64_t values = f.m * f.n * f.k * f.j;
+  // Half of W in FP32 takes what a dense layer's gradient does in 16 bits.
+  const int64_t most =
+      is_on_gpu_ ? std::clamp(values / 2, kDenseBlockValues, kMostGpuDenseBlockValues) : kDenseBlockValues;
+  return ceil_div(f.m, ceil_div(values, most));
 }
 
 int64_t CoreGradients::chunk_tokens(int64_t tokens) const {
@@ -224,23 +228,32 @@ void CoreGradients::through_direct(Work work, const Factoring& f, const Batch& b
 }
 
 void CoreGradients::through_lowrank(Work work, bool left_is_input, const Batch& batch, const Halves& values,
-                                    const Halves& grads) const {
-  // What each half meets: x or y_grad.
-  const Halves met = left_is_input ? Halves{batch.x, batch.y_grad} : Halves{batch.y_grad, batch.x};
-  const auto gradient = [&](MatrixView Halves::*own, MatrixView Halves::*other) {
-    Work scoped = work;
-    const MatrixView hidden = scoped.matrix(batch.x.rows.count(), values.left.rows.count(), half_dtype_);
-    // The CPU multiplies BF16 twice as fast, if both operands have that type.
-    const MatrixView half = (values.*other).dtype == dtype_ ? values.*other : scoped.packed(values.*other, half_dtype_);
-    scoped.multiply({met.*other, half.transposed(), hidden});
-    scoped.multiply({hidden.transposed(), met.*own, grads.*own, true});
+                                    const Halves& grads, const std::optional<MatrixView>& x_grad) const {
+  const auto input = left_is_input ? &Halves::left : &Halves::right;
+  const auto output = left_is_input ? &Halves::right : &Halves::left;
+  const int64_t terms = values.left.rows.count();
+  // A GPU's fast GEMMs need aligned rows.
+  const int64_t pitch = is_on_gpu_ ? round_up(terms, kPiece) : terms;
+  // The CPU multiplies BF16 twice as fast, if both operands have that type.
+  const auto operand = [&](const MatrixView& half) {
+    return half.dtype == dtype_ && pitch == terms ? half : work.packed(half, half_dtype_);
   };
-  gradient(&Halves::left, &Halves::right);
-  gradient(&Halves::right, &Halves::left);
+  const MatrixView into_hidden = operand(values.*input), out_of_hidden = operand(values.*output);
+  const MatrixView hidden = work.matrix(batch.x.rows.count(), pitch, half_dtype_).some_columns(0, terms);
+  const std::span scratch = work.scratch(is_on_gpu_ ? kScratchBytes : 0);
+  const auto multiply = [&](const MatrixView& a, const MatrixView& b, const MatrixView& c, bool accumulate = false) {
+    work.multiply({.a = a, .b = b, .c = c, .accumulate = accumulate, .scratch = scratch});
+  };
+  multiply(batch.x, into_hidden.transposed(), hidden);
+  multiply(hidden.transposed(), batch.y_grad, grads.*output, true);
+  // From here on it holds the hidden values' gradient.
+  multiply(batch.y_grad, out_of_hidden.transposed(), hidden);
+  multiply(hidden.transposed(), batch.x, grads.*input, true);
+  if (x_grad) multiply(hidden, into_hidden, *x_grad);
 }
 
 void CoreGradients::through_dense(Work work, const Factoring& factors, const Batch& batch, const Halves& values,
-                                  const Halves& grads) {
+                                  const Halves& grads) const {
   const auto [cut, first, terms, m, k, j, n] = factors;
   const int64_t block = dense_block(factors);
   const MatrixView left = work.packed(values.left, DType::f32);

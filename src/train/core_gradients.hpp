@@ -22,8 +22,9 @@ class CoreGradients {
  public:
   CoreGradients(const Shape& shape, DType dtype, Device device, const CostModel& model);
 
-  /// Adds the batch's gradient to `core_grads`, which are FP32.
-  void add(Work work, std::span<const CoreView> cores, const Batch& batch, std::span<const CoreView> core_grads) const;
+  /// Adds the batch's gradient to `core_grads`, which are FP32. Returns whether it has also written `x_grad`.
+  bool add(Work work, std::span<const CoreView> cores, const Batch& batch, std::span<const CoreView> core_grads,
+           const std::optional<MatrixView>& x_grad) const;
 
  private:
   /// The dual layer of a cut, which gives the left half's gradient, and its transpose, which gives the right's.
@@ -46,18 +47,21 @@ class CoreGradients {
 
   [[nodiscard]] Route route_for(std::span<const CoreView> cores, const Batch& batch) const;
   [[nodiscard]] Route choose_route(std::span<const CoreView> cores, int64_t rank, int64_t tokens) const;
+  /// The rows of the left half whose part of W's gradient is formed at once.
+  [[nodiscard]] int64_t dense_block(const Factoring& f) const;
   [[nodiscard]] int64_t chunk_tokens(int64_t tokens) const;
   void through_duals(Work work, const Duals& duals, const Batch& batch, Halves values, const Halves& grads) const;
   void through_direct(Work work, const Factoring& factors, const Batch& batch, Halves values,
                       const Halves& grads) const;
-  void through_lowrank(Work work, bool left_is_input, const Batch& batch, const Halves& values,
-                       const Halves& grads) const;
-  static void through_dense(Work work, const Factoring& factors, const Batch& batch, const Halves& values,
-                            const Halves& grads);
+  void through_lowrank(Work work, bool left_is_input, const Batch& batch, const Halves& values, const Halves& grads,
+                       const std::optional<MatrixView>& x_grad) const;
+  void through_dense(Work work, const Factoring& factors, const Batch& batch, const Halves& values,
+                     const Halves& grads) const;
 
   Shape shape_;
   DType dtype_, half_dtype_;
   const CostModel& model_;
+  bool is_on_gpu_;
   int64_t most_chunk_tokens_;
   std::vector<std::optional<Duals>> duals_;  ///< By cut.
   mutable std::mutex routes_mutex_;

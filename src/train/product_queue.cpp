@@ -11,22 +11,29 @@ namespace {
 /// Bounds the search for a product's wave.
 constexpr size_t kMostWaves = 16;
 
-size_t extent_bytes(const MatrixView& matrix) {
-  if (matrix.data == nullptr || matrix.rows.count() * matrix.columns.count() == 0) return 0;
+using Bytes = std::span<const std::byte>;
+
+Bytes extent_of(const MatrixView& matrix) {
+  if (matrix.data == nullptr || matrix.rows.count() * matrix.columns.count() == 0) return {};
   int64_t last = 0;
   for (const Index& index : {matrix.rows, matrix.columns}) {
     for (const auto [count, stride] : index.digits) last += (count - 1) * stride;
   }
-  return (last + 1) * size_of(matrix.dtype);
+  return {static_cast<const std::byte*>(matrix.data), (last + 1) * size_of(matrix.dtype)};
 }
 
-bool overlap(const MatrixView& a, const MatrixView& b) {
-  return ttfuse::overlap(a.data, extent_bytes(a), b.data, extent_bytes(b));
+/// Whether one product writes memory that another reads or writes.
+bool disturbs(const Product& writer, const Product& other) {
+  for (const Bytes written : {extent_of(writer.c), Bytes(writer.scratch)}) {
+    for (const Bytes used : {extent_of(other.a), extent_of(other.b), extent_of(other.c), Bytes(other.scratch)}) {
+      if (overlap(written.data(), written.size(), used.data(), used.size())) return true;
+    }
+  }
+  return false;
 }
 
 bool depends(const Product& later, const Product& earlier) {
-  return overlap(later.c, earlier.c) || overlap(later.a, earlier.c) || overlap(later.b, earlier.c) ||
-         overlap(later.c, earlier.a) || overlap(later.c, earlier.b);
+  return disturbs(later, earlier) || disturbs(earlier, later);
 }
 
 }  // namespace

@@ -27,6 +27,11 @@ class Work {
     return static_cast<std::byte*>(call_.workspace) + offset;
   }
 
+  std::span<std::byte> scratch(size_t bytes) {
+    auto* begin = static_cast<std::byte*>(take(bytes));
+    return {begin, begin == nullptr ? 0 : bytes};
+  }
+
   MatrixView matrix(int64_t rows, int64_t columns, DType dtype = DType::f32) {
     return MatrixView::row_major(take(rows * columns * size_of(dtype)), dtype, rows, columns);
   }
@@ -37,6 +42,10 @@ class Work {
 
   void copy_rows(const RowCopy& copy) const {
     if (catch_up()) backend_.copy_rows(copy, call_.stream);
+  }
+
+  void pad_rows(const RowPadding& padding) const {
+    if (catch_up()) backend_.pad_rows(padding, call_.stream);
   }
 
   void half_gradient(const HalfGradientPlan& plan, const HalfGradientCall& call) const {

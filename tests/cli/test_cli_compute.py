@@ -35,4 +35,4 @@ def test_run(tmp_path, device, format):
 
 
 def test_other_formats_are_refused():
-    assert "fp8-e4m3,int8" in error_of("plan", *SHAPE, "--compute", "nvfp4")
+    assert "fp8-e4m3,int8,nvfp4" in error_of("plan", *SHAPE, "--compute", "fp8-e5m2")

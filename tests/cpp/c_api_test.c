@@ -60,8 +60,8 @@ static void takes_a_rank_for_each_token(void) {
 
 static void takes_a_format_to_compute_in(void) {
   ttfuse_layer* layer = NULL;
-  CHECK_FAILS(ttfuse_layer_create(&kWeights, &(ttfuse_options){.compute = 3}, &layer), TTFUSE_INVALID_ARGUMENT,
-              "compute is 3");
+  CHECK_FAILS(ttfuse_layer_create(&kWeights, &(ttfuse_options){.compute = 4}, &layer), TTFUSE_INVALID_ARGUMENT,
+              "compute is 4");
   CHECK_OK(ttfuse_layer_create(&kWeights, &(ttfuse_options){.compute = TTFUSE_COMPUTE_INT8}, &layer));
   const char* text = NULL;
   CHECK_OK(ttfuse_layer_plan_text(layer, 1, TTFUSE_FULL_RANK, 0, &text));
@@ -212,6 +212,29 @@ static void multiplies_quantised_matrices(void) {
   CHECK_FAILS(ttfuse_quantize_matrix(&quantize, NULL), TTFUSE_INVALID_ARGUMENT, "NaN or an infinite value");
 }
 
+static void takes_a_quantised_x(void) {
+  const float weights[16] = {1, [15] = 10};
+  const ttfuse_core core = {.data = weights, .shape = {1, 1, 16, 1}};
+  ttfuse_layer* layer = NULL;
+  CHECK_OK(
+      ttfuse_layer_create(&(ttfuse_weights){.cores = &core, .core_count = 1, .dtype = TTFUSE_FLOAT32}, NULL, &layer));
+  const signed char codes[16] = {-4, [15] = 3};
+  const ttfuse_quantized_matrix x = {.format = TTFUSE_INT8, .rows = 1, .columns = 16, .codes = codes};
+  const float scale = 0.5F;
+  float y = 0;
+  ttfuse_call call = {.y = &y, .tokens = 1, .rank = TTFUSE_FULL_RANK};
+  CHECK_FAILS(ttfuse_layer_run_quantized(layer, &call, &x, &scale), TTFUSE_INVALID_ARGUMENT, "decoding x from int8");
+  _Alignas(TTFUSE_WORKSPACE_ALIGNMENT) char workspace[1024];
+  call.workspace = workspace;
+  call.workspace_bytes = sizeof workspace;
+  ttfuse_plan_info plan;
+  CHECK_OK(ttfuse_layer_plan_quantized(layer, &call, &x, &plan));
+  CHECK(plan.workspace_bytes >= 16 * sizeof(float));
+  CHECK_OK(ttfuse_layer_run_quantized(layer, &call, &x, &scale));
+  CHECK(y == 13);
+  ttfuse_layer_destroy(layer);
+}
+
 static void keeps_a_message_for_each_thread(void) {
   CHECK(ttfuse_layer_run(NULL, NULL) != TTFUSE_OK);
   pthread_t thread;
@@ -234,6 +257,7 @@ int main(int argc, char** argv) {
   keeps_options_and_declared_ranks();
   loads_a_file(argv[1]);
   multiplies_quantised_matrices();
+  takes_a_quantised_x();
   keeps_a_message_for_each_thread();
   return EXIT_SUCCESS;
 }

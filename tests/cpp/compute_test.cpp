@@ -40,7 +40,7 @@ TEST_P(ComputeRequest, WeightsThatAreNotFiniteAreRefused) {
 
 TEST(ComputePlans, OtherFormatsAreRefused) {
   const LayerSpec spec{shape_of({4, 4}, {4, 4}, {2})};
-  expect_error([&] { Engine(spec, {.compute = Format::nvfp4}); }, "compute is nvfp4, expected fp8-e4m3 or int8");
+  expect_error([&] { Engine(spec, {.compute = Format::fp8_e5m2}); }, "compute is fp8-e5m2, expected fp8-e4m3, int8 or");
 }
 
 TEST(ComputePlans, OnlyManyTokensOnHopperAreQuantisedAndOnlyOnRequest) {
@@ -200,6 +200,41 @@ TEST_P(Codes, ANanOrInfinityStaysInItsRow) {
         else
           ASSERT_EQ(row(y, token), row(clean, token)) << to_string(plan);
       }
+    }
+  }
+}
+
+TEST_P(Codes, AQuantisedXIsReadAsItIs) {
+  const Format format = std::get<Format>(GetParam());
+  const Device gpu = Device::cuda();
+  for (const Shape& shape : {usual_, shape_of({86, 72}, {20, 24}, {5}), kinds_[1], kinds_[2]}) {
+    const TestLayer source = layer_of(shape, true);
+    const Layer layer = prepared(source);
+    const int64_t width = shape.in_features();
+    // Small tokens share the matrix's scale with large ones. FP8 has the range for that.
+    Values x = input_of(shape);
+    for (int64_t i = 0; i < 9 * width; ++i) x[i] *= format == Format::int8 ? 2 : 1024;
+    const Array values(x, dtype(), gpu), scale({0}, DType::f32, gpu), decoded(x, DType::f32, gpu);
+    const Buffer codes(gpu, x.size());
+    const QuantizeCall made{
+        format, kTokens, width, values.data(), dtype(), codes.data(), nullptr, 0, static_cast<float*>(scale.data())};
+    quantize_matrix(made, {gpu});
+    dequantize_matrix(made.result(), made.scale, decoded.data(), DType::f32, {gpu});
+    const Values expected = source.expected(decoded.read());
+    const QuantizedInput input{made.result(), made.scale};
+    for (Plan plan : plans_of(layer)) {
+      const Array output(Values(expected.size(), NAN), dtype(), gpu);
+      // Rows of 100 codes are not aligned for the kernel.
+      plan.decoded_bytes = plan.factors.k == 100 ? round_up<size_t>(2 * x.size(), Engine::kResidentAlignment) : 0;
+      const Buffer workspace(gpu, plan.workspace_bytes += plan.decoded_bytes);
+      layer.run(plan, {.y = output.data(),
+                       .tokens = kTokens,
+                       .workspace = workspace.data(),
+                       .workspace_bytes = workspace.size(),
+                       .quantized_x = &input});
+      const Values y = output.read();
+      for (int64_t token = 0; token < kTokens; ++token)
+        ASSERT_LT(relative_error(row(y, token), row(expected, token)), kTolerance) << token << "\n" << to_string(plan);
     }
   }
 }

@@ -99,6 +99,21 @@ TEST_P(DeviceRank, ManyTokensGetTheirRanks) {
   check(random, source, layer, {}, RankSource::per_token, std::ssize(ranks), ranks);
 }
 
+TEST_P(DeviceRank, OneRankForManyTokensMayRebuild) {
+  std::mt19937 random(3);
+  for (const DType dtype : {DType::f16, DType::bf16}) {
+    const TestLayer source(random, shape_of({4, 4, 10}, {4, 4, 12}, {20, 40}), dtype);
+    const Sizes declared{3, 11, 20, 40};
+    const Layer layer =
+        source.prepare({.device = GetParam(), .max_resident_bytes = kAmple, .device_ranks = true}, declared);
+    if (GetParam().is_cuda()) {
+      EXPECT_EQ(layer.engine().plan(4096, RankSource::device).tactic, Tactic::rebuild);
+    }
+    for (const int32_t rank : {0, 3, 5, 11, 20, 99})
+      check(random, source, layer, declared, RankSource::device, 40, {rank});
+  }
+}
+
 TEST_P(DeviceRank, NeedsALayerPreparedForIt) {
   const Engine engine({shape_of({4, 4}, {4, 4}, {2}), DType::f16}, {.device = GetParam()});
   expect_error([&] { return engine.plan(1, RankSource::device); }, "not prepared with device_ranks");

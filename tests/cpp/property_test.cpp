@@ -90,6 +90,11 @@ TEST_P(Property, RandomLayersMatchTheDenseProduct) {
 TEST_P(Property, EveryTileMatchesTheDenseProduct) {
   std::mt19937 random(1);
   for (const DType dtype : kDTypes) {
+    for (const Shape& shape : {shape_of({184, 24}, {152, 16}, {3}), shape_of({160, 80}, {8, 21}, {3}),
+                               shape_of({21, 125}, {5, 149}, {2}), shape_of({24, 96}, {24, 168}, {2})}) {
+      check_plans(random, TestLayer(random, shape, dtype), GetParam(), 9, kFullRank, true,
+                  GetParam().is_cuda() ? 200 : 2);
+    }
     const TestLayer streamed(random, shape_of({8, 184}, {120, 3}, {37}), dtype, dtype == DType::f16);
     check_plans(random, streamed, GetParam(), 9, kFullRank, false, 100);
     const TestLayer narrow(random, shape_of({2, 192}, {72, 2}, {35}), dtype, dtype != DType::f16);

@@ -1,4 +1,4 @@
-"""Frozen layers that are allowed to multiply in FP8 or INT8."""
+"""Frozen layers that are allowed to multiply in 8 or 4 bits, and inputs that are already quantised."""
 
 import os
 import pickle
@@ -36,8 +36,8 @@ def test_a_small_call_is_unquantised(device, format, dtype):
 
 def test_bad_requests_are_refused(weights):
     layer = ttfuse.TTLinear.from_cores(*weights)
-    with pytest.raises(ValueError, match=r"compute is 'nvfp4', expected one of .*int8"):
-        layer.freeze(compute="nvfp4")
+    with pytest.raises(ValueError, match=r"compute is 'fp8-e5m2', expected one of .*int8"):
+        layer.freeze(compute="fp8-e5m2")
     layer.cores[1].data[0, 0, 0, 0] = torch.inf
     with pytest.raises(ValueError, match="core 1 holds NaN or infinity"):
         layer.freeze(compute="int8")
@@ -104,3 +104,26 @@ def test_ranks_on_the_device_are_unquantised(gpu):
     x = torch.randn(TOKENS, 4096, device=gpu, dtype=torch.bfloat16)
     rank = torch.tensor(16, dtype=torch.int32, device=gpu)
     assert relative_error(frozen(x, rank), x.float() @ weight.T + bias) < 1e-2
+
+
+@pytest.mark.parametrize("format", ["fp8-e4m3", "fp8-e5m2", "int8", "nvfp4"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_quantised_x_gives_the_result_of_its_values(device, format, dtype):
+    weights = random_weights((8, 12), (5, 7), (6,), dtype, device)
+    frozen = ttfuse.TTLinear.from_cores(*weights).freeze()
+    x = ttfuse.quantize_matrix(torch.randn(9, 96, device=device), format)
+    values, residual = x.dequantize(dtype), torch.randn(9, 35, device=device, dtype=dtype)
+    assert torch.equal(frozen(x, 3, activation="silu"), frozen(values, 3, activation="silu"))
+    assert torch.equal(frozen(x, residual=residual), frozen(values, residual=residual))
+    assert torch.equal(torch.compile(frozen, fullgraph=True, backend="aot_eager")(x), frozen(values))
+    with pytest.raises(RuntimeError, match="x has 9 x 32 quantised values, expected 9 x 96"):
+        frozen(ttfuse.quantize_matrix(values[:, :32], format))
+
+
+@each_format
+def test_the_kernel_reads_codes_of_its_own_format_without_workspace(gpu, format):
+    frozen, weight, bias = quantised_layer(ATTN, format, max_workspace_bytes=0)
+    x = ttfuse.quantize_matrix(torch.randn(TOKENS, 4096, device=gpu), format)
+    assert relative_error(frozen(x), x.dequantize() @ weight.T + bias) < 0.05
+    with pytest.raises(RuntimeError, match="decoding x from nvfp4 needs 33554432 bytes of workspace"):
+        frozen(ttfuse.quantize_matrix(x.dequantize(), "nvfp4"))

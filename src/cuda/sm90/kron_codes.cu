@@ -1,4 +1,4 @@
-#include "cuda/kron.cuh"
+#include "cuda/kron_launch.cuh"
 #include "cuda/sm90/wgmma_codes.cuh"
 #include "plan/gpu_code_tiles.hpp"
 

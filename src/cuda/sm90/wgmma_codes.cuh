@@ -23,7 +23,6 @@ class WgmmaCodes : public Wgmma<__nv_bfloat16, kTokens, kJ, kN, kIntermediates, 
   using Element = T;
   using First = Code;
   using Second = std::conditional_t<kCodesSecond, Code, __nv_bfloat16>;
-  using Encoder = XCodes<T, Code, kIsInteger<Second>, kTokens, kJ>;
   static constexpr int kMaxGroups = max_warpgroups(Wide::kTile, true, sizeof(Second));
 
   __device__ static void take_registers() { Wide::template take_registers<kMaxGroups>(); }
