@@ -6,10 +6,27 @@
 
 namespace ttfuse::cuda {
 
-__device__ inline float activate(Activation activation, float value) {
-  if (activation == Activation::relu) return value < 0 ? 0 : value;  // Unlike fmaxf, this keeps a NaN.
-  if (activation == Activation::gelu) return 0.5F * value * (1 + erff(value * 0.70710678F));
-  return __fdividef(value, 1 + __expf(-value));
+/// By Abramowitz and Stegun's 7.1.26, which is within 1.5e-7 of erf in half of erff's instructions.
+__device__ inline float gelu(float value) {
+  const float t = __fdividef(1, 1 + 0.23164189F * fabsf(value));
+  const float series =
+      t * (0.127414796F + t * (-0.142248368F + t * (0.71070687F + t * (-0.72657601F + t * 0.53070271F))));
+  const float tail = series * __expf(-0.5F * value * value);
+  return value * (value < 0 ? tail : 1 - tail);
+}
+
+template <class T, int kCount>
+__device__ void activate(Activation activation, T (&values)[kCount]) {
+  const auto apply = [&](auto function) {
+#pragma unroll
+    for (T& value : values) value = T(function(float(value)));
+  };
+  if (activation == Activation::none) [[likely]]
+    return;
+  // Unlike fmaxf, this keeps a NaN.
+  if (activation == Activation::relu) return apply([](float value) { return value < 0 ? 0 : value; });
+  if (activation == Activation::gelu) return apply([](float value) { return gelu(value); });
+  apply([](float value) { return __fdividef(value, 1 + __expf(-value)); });
 }
 
 /// y, with each token a row-major matrix.
@@ -68,7 +85,7 @@ struct Output {
       values[i / kRun][i % kRun] =
           scale * sums.values[i] + (float(slot.bias.values[i % kRun]) + float(slot.residual.values[i % kRun]));
     }
-    activate_all(reinterpret_cast<float(&)[kRun * kSlots]>(values));
+    activate(activation, reinterpret_cast<float(&)[kRun * kSlots]>(values));
 #pragma unroll
     for (int i = 0; i < kSlots; ++i) {
       if (slots[i].to != nullptr) store_rounded(slots[i].to, values[i]);
@@ -92,7 +109,7 @@ struct Output {
     const int count = is_aligned<kCount>() ? -1 : columns - column;
     if (bias != nullptr) add(sums, bias + feature, count);
     if (residual != nullptr) add(sums, residual + at, count);
-    activate_all(sums);
+    activate(activation, sums);
     if (count < 0) return store_rounded(y + at, sums);
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
@@ -101,14 +118,6 @@ struct Output {
   }
 
  private:
-  template <int kCount>
-  __device__ void activate_all(float (&values)[kCount]) const {
-    if (activation == Activation::none) [[likely]]
-      return;
-#pragma unroll
-    for (float& value : values) value = activate(activation, value);
-  }
-
   template <int kCount>
   __device__ bool is_aligned() const {
     // A run longer than 16 bytes could still cross the end of a row.

@@ -48,10 +48,10 @@ class KronStore {
         if (g - g % kPassTokens == done) stage(y[g], scale, staged + g % kPassTokens * kRows * kPitch);
       }
       sync_warpgroup(group);
-      if (output.alignment == 16 && output.activation == Activation::none) {
-        drain(staged, token + done);
-      } else if (output.activation == Activation::none) {
+      if (output.alignment < 16) {
         drain_singly(staged, token + done);
+      } else if (output.activation == Activation::none) {
+        drain(staged, token + done);
       } else {
         drain_activated(staged, token + done);
       }
@@ -200,7 +200,8 @@ class KronStore {
         bool exists[kAtOnce];
 #pragma unroll
         for (int i = 0; i < kAtOnce; ++i) {
-          const unsigned index = first + i * kWarpgroupThreads + thread, row = index / kColumns, column = index % kColumns;
+          const unsigned index = first + i * kWarpgroupThreads + thread, row = index / kColumns,
+                         column = index % kColumns;
           exists[i] = index < count && column < columns;
           offsets[i] = row * output.columns + column;
           if (exists[i]) values[i] = shared_at<T>(staged + row * kPitch + column * sizeof(T));
@@ -211,6 +212,7 @@ class KronStore {
         };
         if (output.bias != nullptr) add(output.bias + corner);
         if (output.residual != nullptr) add(output.residual + at);
+        activate(output.activation, values);
 #pragma unroll
         for (int i = 0; i < kAtOnce; ++i) {
           if (exists[i]) (output.y + at)[offsets[i]] = values[i];
@@ -219,14 +221,20 @@ class KronStore {
     }
   }
 
+  /// The steps of `drain` in a loop, since an activation's code is long.
   __device__ void drain_activated(uint32_t staged, int token) const {
+    const int column = thread % kLanesPerRow * kVector;
 #pragma unroll 1
-    for (unsigned i = thread; i < kPassTokens * kRows * kColumns / 4; i += kWarpgroupThreads) {
-      const unsigned row = i / (kColumns / 4);
-      const unsigned column = i % (kColumns / 4) * 4;
-      const auto values = shared_at<Vector<T, 4>>(staged + row * kPitch + column * sizeof(T));
-      float sums[4] = {values.values[0], values.values[1], values.values[2], values.values[3]};
-      output.template store_run<false>(token + row / kRows, first_row() + row % kRows, first_column() + column, sums);
+    for (unsigned step = 0; step < kPassTokens * kRows; step += kRowStep) {
+      if (column >= kColumns) continue;
+      const unsigned row = step + thread / kLanesPerRow;
+      const auto slot =
+          output.template slot<kVector>(token + step / kRows, first_row() + row % kRows, first_column() + column);
+      const auto values = shared_at<Vector<T, kVector>>(staged + row * kPitch + column * sizeof(T));
+      Vector<float, kVector> sums;
+#pragma unroll
+      for (int i = 0; i < kVector; ++i) sums.values[i] = values.values[i];
+      output.template store<kVector, 1>({slot}, 1, sums);
     }
   }
 };

@@ -32,9 +32,9 @@ __global__ __launch_bounds__(kThreads) void epilogue_kernel(const EpilogueParams
     const uint32_t feature = first % p.features;
     add([&](int ahead) { return p.bias[(feature + ahead) % p.features]; });
   }
+  activate(p.activation, values);
 #pragma unroll
   for (int i = 0; i < kValuesPerThread; ++i) {
-    if (p.activation != Activation::none) values[i] = activate(p.activation, values[i]);
     if (first + i * kThreads < p.count) p.y[first + i * kThreads] = T(values[i]);
   }
 }

@@ -1,4 +1,4 @@
-// Aligns the rows of each token's matrix, for the kernel of a half's gradient.
+// Aligns and reorders short rows, for the kernels and GEMMs of the backward pass.
 #include <cutlass/fast_math.h>
 
 #include "cuda/launch.cuh"
@@ -14,36 +14,49 @@ using Piece = Vector<uint16_t, kPiece>;
 struct PadParams {
   const uint16_t* from;
   Piece* to;
-  int64_t token_stride;
   int count, columns;
-  cutlass::FastDivmod token_pieces, row_pieces;
+  bool is_aligned;
+  cutlass::FastDivmod row_pieces, low_rows, middle_rows;
+  int64_t low_stride, middle_stride, high_stride;
 };
 
 __global__ __launch_bounds__(kThreads) void pad_rows_kernel(const PadParams p) {
   const int index = blockIdx.x * kThreads + threadIdx.x;
   if (index >= p.count) return;
-  int token, in_token, row, in_row;
-  p.token_pieces(token, in_token, index);
-  p.row_pieces(row, in_row, in_token);
-  const uint16_t* from = p.from + token * p.token_stride + row * p.columns + in_row * kPiece;
+  int row, in_row, above, low, middle, high;
+  p.row_pieces(row, in_row, index);
+  p.low_rows(above, low, row);
+  p.middle_rows(high, middle, above);
+  const uint16_t* from =
+      p.from + high * p.high_stride + middle * p.middle_stride + low * p.low_stride + in_row * kPiece;
   Piece piece;
+  if (p.is_aligned) {
+    piece = *reinterpret_cast<const Piece*>(from);
+  } else {
 #pragma unroll
-  for (int i = 0; i < kPiece; ++i) piece.values[i] = in_row * kPiece + i < p.columns ? __ldg(from + i) : 0;
+    for (int i = 0; i < kPiece; ++i) piece.values[i] = in_row * kPiece + i < p.columns ? __ldg(from + i) : 0;
+  }
   p.to[index] = piece;
 }
 
 }  // namespace
 
 void launch_pad_rows(const RowPadding& padding, Stream stream) {
-  const auto& [from, to, columns] = padding;
-  const int token_pieces = to.columns.count() / kPiece;
-  const PadParams params{.from = static_cast<const uint16_t*>(from.data),
-                         .to = static_cast<Piece*>(to.row(0)),
-                         .token_stride = from.rows.fastest().stride,
-                         .count = static_cast<int>(to.rows.count() * token_pieces),
-                         .columns = static_cast<int>(columns),
-                         .token_pieces = cutlass::FastDivmod(token_pieces),
-                         .row_pieces = cutlass::FastDivmod(ceil_div(columns, kPiece))};
+  const MatrixView& from = padding.from;
+  const auto [high, middle, low] = from.rows.digits;
+  const int columns = from.columns.count(), row_pieces = ceil_div(columns, kPiece);
+  const PadParams params{
+      .from = static_cast<const uint16_t*>(from.data),
+      .to = static_cast<Piece*>(padding.to),
+      .count = static_cast<int>(from.rows.count() * row_pieces),
+      .columns = columns,
+      .is_aligned = common_alignment(from.data, 2 * (columns | high.stride | middle.stride | low.stride)) == 16,
+      .row_pieces = cutlass::FastDivmod(row_pieces),
+      .low_rows = cutlass::FastDivmod(low.count),
+      .middle_rows = cutlass::FastDivmod(middle.count),
+      .low_stride = low.stride,
+      .middle_stride = middle.stride,
+      .high_stride = high.stride};
   launch<pad_rows_kernel>({dim3(ceil_div(params.count, kThreads)), kThreads}, stream, params);
 }
 

@@ -51,7 +51,7 @@ class Backend {
   virtual void multiply(std::span<const Product> products, Stream stream, int threads) const = 0;
   /// Does not synchronise.
   virtual void copy_rows(const RowCopy& copy, Stream stream) const = 0;
-  /// These two are for the devices whose cost model plans a half's gradient.
+  /// These two are for GPUs alone.
   virtual void pad_rows(const RowPadding& /*padding*/, Stream /*stream*/) const {}
   virtual void half_gradient(const HalfGradientPlan& /*plan*/, const HalfGradientCall& /*call*/,
                              Stream /*stream*/) const {}

@@ -25,21 +25,18 @@ inline constexpr int kDecodeRows = 8;
 inline constexpr int kLeastDecodeWarps = 4;
 
 /// tokens x j is the width of the first wgmma. The narrow tiles are for too few tokens to fill the chip.
+/// These gained most on the layers that the cost model is fitted to, for the time that each takes to compile.
 inline constexpr std::array kRightFirstWgmmaTiles{
-    Tile{1, 48, 80},    Tile{1, 64, 64},    Tile{1, 64, 96},    Tile{1, 64, 112},    Tile{1, 64, 128},
-    Tile{1, 64, 144},   Tile{1, 80, 80},    Tile{1, 96, 64},    Tile{2, 32, 32},     Tile{2, 32, 64},
-    Tile{2, 48, 80},    Tile{2, 64, 64},    Tile{2, 64, 96},    Tile{4, 16, 16},     Tile{4, 16, 32},
-    Tile{4, 16, 48},    Tile{4, 16, 64},    Tile{4, 32, 48},    Tile{1, 32, 48, 2},  Tile{1, 32, 64, 2},
-    Tile{1, 48, 48, 2}, Tile{1, 64, 32, 2}, Tile{1, 64, 64, 2}, Tile{1, 64, 112, 2}, Tile{2, 16, 16, 2},
-    Tile{2, 16, 48, 2}, Tile{2, 32, 32, 2}, Tile{2, 32, 48, 2}, Tile{2, 32, 96, 2},  Tile{4, 16, 16, 2},
+    Tile{1, 48, 80},    Tile{1, 64, 64},    Tile{1, 64, 96},    Tile{1, 64, 112},   Tile{1, 64, 128},
+    Tile{1, 64, 144},   Tile{1, 80, 80},    Tile{1, 96, 64},    Tile{2, 32, 32},    Tile{2, 32, 64},
+    Tile{2, 32, 96},    Tile{4, 16, 16},    Tile{4, 16, 32},    Tile{4, 16, 64},    Tile{4, 32, 48},
+    Tile{1, 32, 48, 2}, Tile{1, 48, 48, 2}, Tile{1, 64, 32, 2}, Tile{1, 64, 64, 2}, Tile{1, 64, 112, 2},
+    Tile{2, 32, 32, 2}, Tile{4, 16, 16, 2},
 };
 inline constexpr std::array kLeftFirstWgmmaTiles{
-    Tile{1, 48, 80},     Tile{1, 64, 64},     Tile{1, 64, 80},    Tile{1, 64, 112},   Tile{1, 64, 128},
-    Tile{1, 64, 160},    Tile{1, 64, 256},    Tile{1, 96, 64},    Tile{2, 32, 32},    Tile{2, 32, 48},
-    Tile{2, 32, 64},     Tile{2, 32, 144},    Tile{4, 16, 32},    Tile{4, 16, 48},    Tile{4, 32, 48},
-    Tile{1, 32, 64, 2},  Tile{1, 48, 48, 2},  Tile{1, 64, 32, 2}, Tile{1, 64, 64, 2}, Tile{1, 64, 112, 2},
-    Tile{1, 80, 144, 2}, Tile{1, 128, 32, 2}, Tile{2, 16, 48, 2}, Tile{2, 32, 16, 2}, Tile{2, 32, 32, 2},
-    Tile{2, 32, 48, 2},  Tile{4, 16, 16, 2},  Tile{4, 16, 48, 2},
+    Tile{1, 48, 80}, Tile{1, 64, 64},    Tile{1, 64, 128},   Tile{1, 64, 160},   Tile{1, 128, 32},
+    Tile{2, 32, 16}, Tile{2, 32, 32},    Tile{2, 32, 64},    Tile{2, 32, 96},    Tile{4, 16, 32},
+    Tile{4, 16, 48}, Tile{1, 64, 64, 2}, Tile{2, 16, 48, 2}, Tile{4, 16, 16, 2},
 };
 inline constexpr std::array kMmaSyncTiles{
     Tile{2, 32, 64}, Tile{1, 64, 64}, Tile{1, 64, 112}, Tile{1, 32, 128},
@@ -68,7 +65,7 @@ constexpr int max_warpgroups(Tile tile, bool has_wgmma, int second_bytes = 2) {
   const int operands = (tile.tokens * tile.j / 8 + (tile.depth - 1) * 8) * second_bytes;
   const int registers = tile.tokens * (tile.n / 2 + tile.depth * tile.j / 2) + operands;
   if (!has_wgmma) return registers <= 80 ? 3 : 2;
-  return registers <= 80 && tile.tokens < 4 ? 4 : registers <= 112 ? 3 : 2;
+  return registers <= 80 && tile.tokens < 4 && tile.depth == 1 ? 4 : registers <= 112 ? 3 : 2;
 }
 
 constexpr int max_decode_warps(Tile tile, int element_bytes) {

@@ -80,10 +80,10 @@ struct RowCopy {
   bool gathers;                   ///< They are rows of `from`.
 };
 
-/// Copies 16-bit tokens, each a matrix with `columns` columns, with zeros that make every row whole 16 bytes.
+/// Packs the rows of a 16-bit matrix, which may run over several axes, with zeros that make each whole 16 bytes.
 struct RowPadding {
-  MatrixView from, to;
-  int64_t columns;
+  MatrixView from;
+  void* to;
 };
 
 /// c = a b, with FP32 sums in a fixed order. With no depth, that is zero.

@@ -14,7 +14,7 @@ namespace {
 /// Packs are chosen before the tokens are known, so they are judged from decoding to prefill.
 constexpr std::array<int64_t, 4> kSampleTokens{1, 16, 256, 4096};
 /// A further pack must shorten the geometric mean of those times by this much to be worth its memory.
-constexpr double kLeastGain = 1.02;
+constexpr double kLeastGain = 1.01;
 
 using SampleTimes = std::array<double, kSampleTokens.size()>;
 

@@ -13,6 +13,8 @@ constexpr int64_t kChunkValues = int64_t{1} << 20;
 constexpr int64_t kDenseBlockValues = int64_t{1} << 21;
 /// A GPU's cache holds more, and its GEMM needs more to fill the chip.
 constexpr int64_t kMostGpuDenseBlockValues = int64_t{1} << 23;
+/// What gathering a block and rounding the halves add to the two GEMMs that project it.
+constexpr double kGatheredShare = 1.8;
 /// For a GPU's GEMM of a few rows over many tokens.
 constexpr size_t kScratchBytes = size_t{4} << 20;
 constexpr int64_t kLeastChunkTokens = 64;
@@ -23,7 +25,6 @@ constexpr int64_t kMostDirectTokens = 8192;
 
 /// The most values of x and y_grad that are copied at once to pad their rows.
 constexpr int64_t kMostPaddedValues = int64_t{1} << 24;
-constexpr int64_t kPiece = 8;
 
 /// Of a token's x and y_grad, for those whose rows the direct kernel cannot read in place.
 int64_t padded_values(const Factoring& f) {
@@ -34,10 +35,8 @@ int64_t padded_values(const Factoring& f) {
 MatrixView in_whole_pieces(Work& work, const MatrixView& tokens, int64_t columns) {
   const bool is_aligned = (reinterpret_cast<uintptr_t>(tokens.data) | tokens.row_pitch_bytes()) % 16 == 0;
   if (is_aligned && columns % kPiece == 0) return tokens;
-  const int64_t rows = tokens.columns.count() / columns;
-  const MatrixView padded = work.matrix(tokens.rows.count(), rows * round_up(columns, kPiece), tokens.dtype);
-  work.pad_rows({tokens, padded, columns});
-  return padded;
+  const Index rows = Index::over({tokens.rows.fastest(), {tokens.columns.count() / columns, columns}});
+  return work.padded({tokens.data, tokens.dtype, rows, Index::over({{columns, 1}})}, tokens.rows.count());
 }
 
 /// One half's gradient, with either of y_grad and x as the kernel's P.
@@ -71,6 +70,7 @@ CoreGradients::CoreGradients(const Shape& shape, DType dtype, Device device, con
       half_dtype_(dtype == DType::f16 ? DType::f32 : dtype),
       model_(model),
       is_on_gpu_(device.is_cuda()),
+      rounds_dense_(is_on_gpu_ && dtype == DType::bf16),
       most_chunk_tokens_(
           std::clamp(kChunkValues / (shape.in_features() + shape.out_features()), kLeastChunkTokens, kMaxBond)),
       duals_(shape.cores().size()) {
@@ -132,10 +132,13 @@ CoreGradients::Route CoreGradients::choose_route(std::span<const CoreView> cores
     const Factoring f = factor(shape_, rank, cut, Side::left);
     const double merge_us = MergedHalf::predicted_us(model_, half_of(cores, rank, cut, Side::left)) +
                             MergedHalf::predicted_us(model_, half_of(cores, rank, cut, Side::right));
-    const double blocks = static_cast<double>(ceil_div(f.m, dense_block(f)));
-    const double projections_us = model_.strided_multiply_us(f.terms, dense_block(f) * f.k, f.n * f.j) +
-                                  model_.strided_multiply_us(f.terms, f.n * f.j, dense_block(f) * f.k);
-    consider({cut, Method::dense}, merge_us + dense_us + blocks * projections_us);
+    const int64_t block = dense_block(f);
+    const auto projection_us = [&](int64_t columns, int64_t depth) {
+      return rounds_dense_ ? model_.multiply_us(dtype_, depth, columns, f.terms) * kGatheredShare
+                           : model_.strided_multiply_us(f.terms, columns, depth);
+    };
+    const double projections_us = projection_us(block * f.k, f.n * f.j) + projection_us(f.n * f.j, block * f.k);
+    consider({cut, Method::dense}, merge_us + dense_us + static_cast<double>(ceil_div(f.m, block)) * projections_us);
     if (is_lowrank(f)) {
       const int64_t features = shape_.in_features() + shape_.out_features();
       const double product_us = half_dtype_ == dtype_ ? model_.multiply_us(dtype_, f.terms, features, tokens)
@@ -155,7 +158,7 @@ CoreGradients::Route CoreGradients::choose_route(std::span<const CoreView> cores
 
 int64_t CoreGradients::dense_block(const Factoring& f) const {
   const int64_t values = f.m * f.n * f.k * f.j;
-  // Half of W in FP32 takes what a dense layer's gradient does in 16 bits.
+  // At 4 bytes a value, half of W takes what a dense layer's gradient does in 16 bits.
   const int64_t most =
       is_on_gpu_ ? std::clamp(values / 2, kDenseBlockValues, kMostGpuDenseBlockValues) : kDenseBlockValues;
   return ceil_div(f.m, ceil_div(values, most));
@@ -232,42 +235,62 @@ void CoreGradients::through_lowrank(Work work, bool left_is_input, const Batch& 
   const auto input = left_is_input ? &Halves::left : &Halves::right;
   const auto output = left_is_input ? &Halves::right : &Halves::left;
   const int64_t terms = values.left.rows.count();
-  // A GPU's fast GEMMs need aligned rows.
-  const int64_t pitch = is_on_gpu_ ? round_up(terms, kPiece) : terms;
-  // The CPU multiplies BF16 twice as fast, if both operands have that type.
+  // A GPU's fast GEMMs need whole pieces, so terms of zeros are added.
+  const int64_t width = is_on_gpu_ ? round_up(terms, kPiece) : terms;
   const auto operand = [&](const MatrixView& half) {
-    return half.dtype == dtype_ && pitch == terms ? half : work.packed(half, half_dtype_);
+    // The CPU multiplies BF16 twice as fast, if both operands have that type.
+    if (width == terms) return half.dtype == dtype_ ? half : work.packed(half, half_dtype_);
+    const MatrixView wider = work.matrix(width, half.columns.count(), half_dtype_);
+    work.copy(half, wider.some_rows(0, terms));
+    work.clear(wider.some_rows(terms, width - terms));
+    return wider;
   };
   const MatrixView into_hidden = operand(values.*input), out_of_hidden = operand(values.*output);
-  const MatrixView hidden = work.matrix(batch.x.rows.count(), pitch, half_dtype_).some_columns(0, terms);
+  const MatrixView hidden = work.matrix(batch.x.rows.count(), width, half_dtype_);
   const std::span scratch = work.scratch(is_on_gpu_ ? kScratchBytes : 0);
-  const auto multiply = [&](const MatrixView& a, const MatrixView& b, const MatrixView& c, bool accumulate = false) {
-    work.multiply({.a = a, .b = b, .c = c, .accumulate = accumulate, .scratch = scratch});
+  const auto add_gradient = [&](const MatrixView& before, const MatrixView& half, const MatrixView& after,
+                                const MatrixView& sum) {
+    work.multiply({.a = before, .b = half.transposed(), .c = hidden, .scratch = scratch});
+    const MatrixView to = width == terms ? sum : Work(work).matrix(width, sum.columns.count());
+    work.multiply({.a = hidden.transposed(), .b = after, .c = to, .accumulate = to == sum, .scratch = scratch});
+    if (to != sum) work.copy(to.some_rows(0, terms), sum, true);
   };
-  multiply(batch.x, into_hidden.transposed(), hidden);
-  multiply(hidden.transposed(), batch.y_grad, grads.*output, true);
-  // From here on it holds the hidden values' gradient.
-  multiply(batch.y_grad, out_of_hidden.transposed(), hidden);
-  multiply(hidden.transposed(), batch.x, grads.*input, true);
-  if (x_grad) multiply(hidden, into_hidden, *x_grad);
+  add_gradient(batch.x, into_hidden, batch.y_grad, grads.*output);
+  add_gradient(batch.y_grad, out_of_hidden, batch.x, grads.*input);
+  // That has left the hidden values' gradient.
+  if (x_grad) work.multiply({hidden, into_hidden, *x_grad});
 }
 
 void CoreGradients::through_dense(Work work, const Factoring& factors, const Batch& batch, const Halves& values,
                                   const Halves& grads) const {
-  const auto [cut, first, terms, m, k, j, n] = factors;
+  const int64_t terms = factors.terms, m = factors.m, k = factors.k, j = factors.j, n = factors.n;
   const int64_t block = dense_block(factors);
-  const MatrixView left = work.packed(values.left, DType::f32);
-  const MatrixView held = work.matrix(block * n, k * j);
+  const DType dtype = rounds_dense_ ? dtype_ : DType::f32;
+  const MatrixView left = work.packed(values.left, dtype);
+  const MatrixView right = rounds_dense_ ? in_whole_pieces(work, work.packed(values.right, dtype), j) : values.right;
+  const int64_t pitch = right.columns.count() / n;
+  const MatrixView right_grad = pitch == j ? grads.right : work.zeros(terms, n * pitch);
+  const MatrixView held = work.matrix(block * n, k * j, dtype);
+  const std::span scratch = work.scratch(rounds_dense_ ? kScratchBytes / 4 : 0);
   for (int64_t begin = 0; begin < m; begin += block) {
     const int64_t count = std::min(block, m - begin);
     work.multiply(
         {batch.y_grad.some_columns(begin * n, count * n).transposed(), batch.x, held.some_rows(0, count * n)});
     // The same values, with a row for each entry of the left half and a column for each of the right's.
-    const MatrixView by_half{held.data, held.dtype, Index::over({{count, n * k * j}, {k, j}}),
-                             Index::over({{n, k * j}, {j, 1}})};
-    work.multiply({values.right, by_half.transposed(), grads.left.some_columns(begin * k, count * k), true});
-    work.multiply({left.some_columns(begin * k, count * k), by_half, grads.right, true});
+    const Index::Digit along_m{count, n * k * j}, along_k{k, j}, along_n{n, k * j}, along_j{j, 1};
+    const MatrixView by_half =
+        rounds_dense_
+            ? Work(work).padded({held.data, dtype, Index::over({along_m, along_k, along_n}), Index::over({along_j})},
+                                count * k)
+            : MatrixView{held.data, dtype, Index::over({along_m, along_k}), Index::over({along_n, along_j})};
+    const auto add = [&](const MatrixView& a, const MatrixView& b, const MatrixView& c) {
+      work.multiply({.a = a, .b = b, .c = c, .accumulate = true, .scratch = scratch});
+    };
+    add(right, by_half.transposed(), grads.left.some_columns(begin * k, count * k));
+    add(left.some_columns(begin * k, count * k), by_half, right_grad);
   }
+  if (pitch > j)
+    work.copy({right_grad.data, DType::f32, right_grad.rows, Index::over({{n, pitch}, {j, 1}})}, grads.right, true);
 }
 
 }  // namespace ttfuse::train

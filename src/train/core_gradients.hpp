@@ -62,6 +62,7 @@ class CoreGradients {
   DType dtype_, half_dtype_;
   const CostModel& model_;
   bool is_on_gpu_;
+  bool rounds_dense_;  ///< W's gradient is rounded and gathered, so that tensor cores can project it.
   int64_t most_chunk_tokens_;
   std::vector<std::optional<Duals>> duals_;  ///< By cut.
   mutable std::mutex routes_mutex_;

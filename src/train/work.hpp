@@ -9,6 +9,9 @@
 
 namespace ttfuse::train {
 
+/// The 16-bit values that a GPU loads at once.
+inline constexpr int64_t kPiece = 8;
+
 /// Hands out a call's workspace and runs its steps. A rehearsal skips the steps, so that one routine both sizes the
 /// workspace and uses it. What a copy takes is free again when that copy ends.
 class Work {
@@ -44,8 +47,12 @@ class Work {
     if (catch_up()) backend_.copy_rows(copy, call_.stream);
   }
 
-  void pad_rows(const RowPadding& padding) const {
-    if (catch_up()) backend_.pad_rows(padding, call_.stream);
+  /// On a GPU: `short_rows`, each made up to whole pieces with zeros, and joined into `rows` longer ones.
+  MatrixView padded(const MatrixView& short_rows, int64_t rows) {
+    const int64_t values = short_rows.rows.count() * round_up(short_rows.columns.count(), kPiece);
+    const MatrixView to = matrix(rows, values / rows, short_rows.dtype);
+    if (catch_up()) backend_.pad_rows({short_rows, to.row(0)}, call_.stream);
+    return to;
   }
 
   void half_gradient(const HalfGradientPlan& plan, const HalfGradientCall& call) const {

@@ -49,11 +49,11 @@ class Wgmma {
                                    [[maybe_unused]] Transfer second) {
 #ifdef __CUDA_ARCH__
     if (!cute::elect_one_sync()) return;
+    filled.expect(first.bytes + second.bytes);
     for (const Transfer& part : {first, second}) {
       ptx::cp_async_bulk(ptx::space_cluster, ptx::space_global, &shared_at<char>(part.to), part.from, part.bytes,
                          filled.pointer());
     }
-    filled.expect(first.bytes + second.bytes);
 #endif
   }
   __device__ static void finish_copies() {}
