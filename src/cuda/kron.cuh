@@ -133,6 +133,8 @@ class KronBlock {
         }
         cursor.advance(1);
         if (++index == p_.stages) {
+          // Under a race checker, the cluster's barrier opens only once every thread that still runs waits at it.
+          if (is_first_lap && split_log2_ > 0) Inbox::wait_until_open();
           index = 0;
           is_first_lap = false;
         }

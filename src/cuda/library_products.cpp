@@ -10,6 +10,8 @@ namespace {
 
 /// Below this many multiply-adds, a launch of its own costs more than the library saves.
 constexpr double kLeastWork = 1 << 24;
+/// A product that comes with scratch has a long depth, at which our own kernel is slow.
+constexpr double kLeastDeepWork = 1 << 20;
 
 /// The pitch of a matrix that is stored row by row, and otherwise 0.
 int64_t row_pitch(const MatrixView& matrix) {
@@ -39,7 +41,9 @@ std::optional<Gemm> as_gemm(const Product& given) {
                   .is_c_float = p.c.dtype == DType::f32};
   const double work = static_cast<double>(gemm.rows * gemm.columns) * static_cast<double>(gemm.depth);
   const bool types_agree = b.dtype == gemm.dtype && (gemm.is_c_float || p.c.dtype == gemm.dtype);
-  if (work < kLeastWork || !types_agree || gemm.a_pitch == 0 || gemm.b_pitch == 0 || gemm.c_pitch == 0) return {};
+  if (work < (p.scratch.empty() ? kLeastWork : kLeastDeepWork) || !types_agree || gemm.a_pitch == 0 ||
+      gemm.b_pitch == 0 || gemm.c_pitch == 0)
+    return {};
   return gemm;
 }
 

@@ -2,6 +2,7 @@
 
 #include <bit>
 #include <cmath>
+#include <numeric>
 
 #include "train/merged_half.hpp"
 
@@ -70,7 +71,6 @@ CoreGradients::CoreGradients(const Shape& shape, DType dtype, Device device, con
       half_dtype_(dtype == DType::f16 ? DType::f32 : dtype),
       model_(model),
       is_on_gpu_(device.is_cuda()),
-      rounds_dense_(is_on_gpu_ && dtype == DType::bf16),
       most_chunk_tokens_(
           std::clamp(kChunkValues / (shape.in_features() + shape.out_features()), kLeastChunkTokens, kMaxBond)),
       duals_(shape.cores().size()) {
@@ -134,8 +134,8 @@ CoreGradients::Route CoreGradients::choose_route(std::span<const CoreView> cores
                             MergedHalf::predicted_us(model_, half_of(cores, rank, cut, Side::right));
     const int64_t block = dense_block(f);
     const auto projection_us = [&](int64_t columns, int64_t depth) {
-      return rounds_dense_ ? model_.multiply_us(dtype_, depth, columns, f.terms) * kGatheredShare
-                           : model_.strided_multiply_us(f.terms, columns, depth);
+      return rounds_dense(f) ? model_.multiply_us(dtype_, depth, columns, f.terms) * kGatheredShare
+                             : model_.strided_multiply_us(f.terms, columns, depth);
     };
     const double projections_us = projection_us(block * f.k, f.n * f.j) + projection_us(f.n * f.j, block * f.k);
     consider({cut, Method::dense}, merge_us + dense_us + static_cast<double>(ceil_div(f.m, block)) * projections_us);
@@ -156,12 +156,16 @@ CoreGradients::Route CoreGradients::choose_route(std::span<const CoreView> cores
   return best;
 }
 
+bool CoreGradients::rounds_dense(const Factoring& f) const {
+  return is_on_gpu_ && dtype_ == DType::bf16 && f.m * f.k % kPiece == 0;
+}
+
 int64_t CoreGradients::dense_block(const Factoring& f) const {
   const int64_t values = f.m * f.n * f.k * f.j;
   // At 4 bytes a value, half of W takes what a dense layer's gradient does in 16 bits.
   const int64_t most =
       is_on_gpu_ ? std::clamp(values / 2, kDenseBlockValues, kMostGpuDenseBlockValues) : kDenseBlockValues;
-  return ceil_div(f.m, ceil_div(values, most));
+  return round_up(ceil_div(f.m, ceil_div(values, most)), rounds_dense(f) ? kPiece / std::gcd(f.k, kPiece) : 1);
 }
 
 int64_t CoreGradients::chunk_tokens(int64_t tokens) const {
@@ -265,13 +269,16 @@ void CoreGradients::through_dense(Work work, const Factoring& factors, const Bat
                                   const Halves& grads) const {
   const int64_t terms = factors.terms, m = factors.m, k = factors.k, j = factors.j, n = factors.n;
   const int64_t block = dense_block(factors);
-  const DType dtype = rounds_dense_ ? dtype_ : DType::f32;
+  const bool rounds = rounds_dense(factors);
+  const DType dtype = rounds ? dtype_ : DType::f32;
   const MatrixView left = work.packed(values.left, dtype);
-  const MatrixView right = rounds_dense_ ? in_whole_pieces(work, work.packed(values.right, dtype), j) : values.right;
+  const MatrixView right = rounds ? in_whole_pieces(work, work.packed(values.right, dtype), j) : values.right;
   const int64_t pitch = right.columns.count() / n;
+  // A lone core has its terms last, which the GEMM is slow to write.
+  const MatrixView left_grad = rounds && factors.cut == 1 ? work.zeros(terms, m * k) : grads.left;
   const MatrixView right_grad = pitch == j ? grads.right : work.zeros(terms, n * pitch);
   const MatrixView held = work.matrix(block * n, k * j, dtype);
-  const std::span scratch = work.scratch(rounds_dense_ ? kScratchBytes / 4 : 0);
+  const std::span scratch = work.scratch(rounds ? kScratchBytes / 4 : 0);
   for (int64_t begin = 0; begin < m; begin += block) {
     const int64_t count = std::min(block, m - begin);
     work.multiply(
@@ -279,16 +286,16 @@ void CoreGradients::through_dense(Work work, const Factoring& factors, const Bat
     // The same values, with a row for each entry of the left half and a column for each of the right's.
     const Index::Digit along_m{count, n * k * j}, along_k{k, j}, along_n{n, k * j}, along_j{j, 1};
     const MatrixView by_half =
-        rounds_dense_
-            ? Work(work).padded({held.data, dtype, Index::over({along_m, along_k, along_n}), Index::over({along_j})},
-                                count * k)
-            : MatrixView{held.data, dtype, Index::over({along_m, along_k}), Index::over({along_n, along_j})};
+        rounds ? Work(work).padded({held.data, dtype, Index::over({along_m, along_k, along_n}), Index::over({along_j})},
+                                   count * k)
+               : MatrixView{held.data, dtype, Index::over({along_m, along_k}), Index::over({along_n, along_j})};
     const auto add = [&](const MatrixView& a, const MatrixView& b, const MatrixView& c) {
       work.multiply({.a = a, .b = b, .c = c, .accumulate = true, .scratch = scratch});
     };
-    add(right, by_half.transposed(), grads.left.some_columns(begin * k, count * k));
+    add(right, by_half.transposed(), left_grad.some_columns(begin * k, count * k));
     add(left.some_columns(begin * k, count * k), by_half, right_grad);
   }
+  if (left_grad != grads.left) work.copy(left_grad, grads.left, true);
   if (pitch > j)
     work.copy({right_grad.data, DType::f32, right_grad.rows, Index::over({{n, pitch}, {j, 1}})}, grads.right, true);
 }

@@ -47,6 +47,8 @@ class CoreGradients {
 
   [[nodiscard]] Route route_for(std::span<const CoreView> cores, const Batch& batch) const;
   [[nodiscard]] Route choose_route(std::span<const CoreView> cores, int64_t rank, int64_t tokens) const;
+  /// Whether W's gradient is rounded and gathered, so that a GPU's GEMM can project it. That needs aligned rows.
+  [[nodiscard]] bool rounds_dense(const Factoring& f) const;
   /// The rows of the left half whose part of W's gradient is formed at once.
   [[nodiscard]] int64_t dense_block(const Factoring& f) const;
   [[nodiscard]] int64_t chunk_tokens(int64_t tokens) const;
@@ -62,7 +64,6 @@ class CoreGradients {
   DType dtype_, half_dtype_;
   const CostModel& model_;
   bool is_on_gpu_;
-  bool rounds_dense_;  ///< W's gradient is rounded and gathered, so that tensor cores can project it.
   int64_t most_chunk_tokens_;
   std::vector<std::optional<Duals>> duals_;  ///< By cut.
   mutable std::mutex routes_mutex_;
