@@ -48,13 +48,13 @@ def measure(count: int, layer: Layer, options: argparse.Namespace, folder: Path)
     actions: dict[str, Callable[[], object]] = {
         "library copy": lambda: save_file(load_file(file), output),
         "inspect": command("inspect"),
-        "run": command("run", "--layer=0.0", "--input", x, "--output", output, "--device=cpu"),
+        "run": command("run", "--layer=0.0", "--input", x, "--output", output, "--device", options.device),
         "import": command("import", "--from=torchtt", "--output", output),
         "quantize": command("quantize", "--format=int8", "--output", output),
         "py dequantize": lambda: ttfuse.dequantize(load_file(output)),
         "py import": lambda: ttfuse.import_checkpoint(file, "torchtt"),
         "py quantize": lambda: ttfuse.quantize(file, "int8"),
-        "py load_model": lambda: models.append(ttfuse.load_model(dense_model, file)),
+        "py load_model": lambda: models.append(ttfuse.load_model(dense_model, file, options.device)),
         "py freeze": lambda: ttfuse.freeze_model(models.pop()),
     }
     megabytes = file.stat().st_size / 1e6
@@ -65,8 +65,6 @@ def measure(count: int, layer: Layer, options: argparse.Namespace, folder: Path)
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     options = parse_and_set_up(parser, unit="milliseconds")
-    if options.device != "cpu":
-        parser.error("only --device cpu is timed here")
     print_line(COLUMNS)
     for count, layer in FILES:
         with tempfile.TemporaryDirectory() as folder:
