@@ -16,14 +16,12 @@ struct Barrier {
   __device__ void init(uint32_t arrivals) const { ptx::mbarrier_init(pointer(), arrivals); }
   __device__ void arrive() const { ptx::mbarrier_arrive(pointer()); }
 
-  __device__ bool is_done(uint32_t parity) const { return ptx::mbarrier_test_wait_parity(pointer(), parity); }
-
   __device__ void wait(uint32_t parity) const {
 #if __CUDA_ARCH__ >= 900
     while (!ptx::mbarrier_try_wait_parity(pointer(), parity)) {
     }
 #else
-    while (!is_done(parity)) {
+    while (!ptx::mbarrier_test_wait_parity(pointer(), parity)) {
     }
 #endif
   }

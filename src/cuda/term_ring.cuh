@@ -28,17 +28,15 @@ class RingCursor {
     parity_ ^= lap_parity;
   }
 
-  /// Waits for the stage and moves on. The next stage is asked about at once, as the answer takes a while to come.
+  /// Waits for the stage and moves on.
   __device__ uint32_t acquire(uint32_t lap_parity) {
     const uint32_t stage = stage_;
-    if (!is_filled_) filled(stage).wait(parity_);
+    filled(stage).wait(parity_);
     advance(lap_parity);
-    is_filled_ = filled(stage_).is_done(parity_);
     return stage;
   }
 
  private:
-  bool is_filled_ = false;
   uint32_t begin_, end_, stage_bytes_, stage_;
   uint32_t parity_ = 0;
 };

@@ -7,7 +7,7 @@ namespace ttfuse {
 struct GpuCalibration {
   double sm_bytes_per_cycle = 148.1;  ///< From L2 into one SM.
   double l2_bytes_per_cycle = 6483;   ///< From L2 into all of them.
-  double unaligned_penalty = 0.9479;   ///< On moving x, for each halving of its alignment.
+  double unaligned_penalty = 0.9479;  ///< On moving x, for each halving of its alignment.
 
   double kron_launch_us = 1.637;
   double kron_cluster_us = 0.1852;

@@ -1,43 +1,63 @@
 // The kron kernel's passes and stream of terms, forced onto inputs small enough for a race checker.
+#include <set>
+
 #include "plan/gpu_smem.hpp"
 #include "test_layer.hpp"
 
 namespace ttfuse::test {
 namespace {
 
-/// One block takes all the tokens, through as few stages as the kernel can work with.
+constexpr int64_t kMostTokens = 27;
+
+/// One block, or one cluster, takes all the tokens, through as few stages as the kernel can work with.
 Plan squeezed(Plan plan, const PackLayout& pack, DType dtype) {
-  plan.tiling.lanes = 1;
-  plan.tiling.stages = 1 + plan.tiling.intermediates;
-  for (const int x_buffers : {2, 1}) {
-    plan.tiling.x_buffers = x_buffers;
-    const auto bytes = static_cast<size_t>(KronSmem(pack, static_cast<int>(size_of(dtype)), plan.tiling).total);
-    if (bytes <= plan.smem_bytes) break;
-  }
+  Tiling& t = plan.tiling;
+  const int pass = t.tokens * t.warps / 4;
+  // A cluster makes one pass. A block makes three, so that it uses a buffer again, and the last is part empty.
+  plan.tokens = std::min<int64_t>(t.split > 1 ? pass : 2 * pass + 1, kMostTokens);
+  t.lanes = 1;
+  t.stages = std::min(t.stages, 1 + t.intermediates);
+  t.x_buffers = t.split > 1 ? 1 : 2;
+  if (static_cast<size_t>(KronSmem(pack, static_cast<int>(size_of(dtype)), t).total) > plan.smem_bytes) t.x_buffers = 1;
   return plan;
+}
+
+/// Runs each kernel once, with two warpgroups, among the plans that have this split. Returns how many there were.
+size_t check_kernels(const Shape& shape, DType dtype, int split) {
+  std::mt19937 random(1);
+  const TestLayer source(random, shape, dtype);
+  const Layer layer = source.prepare({.device = Device::cuda()});
+  std::set<std::tuple<Side, int, int, int, int>> kernels;
+  for (const Plan& found : layer.engine().plans(kMostTokens)) {
+    const Tiling& t = found.tiling;
+    if (found.tactic != Tactic::kron || !found.pack || found.factors.cut != 1 || t.warps != 8 || t.split != split)
+      continue;
+    if (!kernels.insert({found.factors.first, t.tokens, t.j, t.n, t.intermediates}).second) continue;
+    const Plan plan = squeezed(found, *found.pack, dtype);
+    const Values x = random_values(random, plan.tokens * shape.in_features(), dtype);
+    EXPECT_LT(relative_error(run(layer, plan, x), source.expected(x)), tolerance(dtype)) << to_string(plan);
+  }
+  return kernels.size();
 }
 
 TEST(Ring, OneBlockStreamsEveryTermOnEveryPass) {
   if (cuda_device_count() == 0) GTEST_SKIP() << "no GPU";
-  std::mt19937 random(1);
-  int runs = 0;
-  for (const Shape& shape : {shape_of({64, 32}, {3, 5}, {7}), shape_of({64, 96}, {5, 3}, {6})}) {
-    for (const DType dtype : {DType::bf16, DType::f32}) {
-      const TestLayer source(random, shape, dtype);
-      const Layer layer = source.prepare({.device = Device::cuda()});
-      const Values x = random_values(random, 27 * shape.in_features(), dtype);
-      const Values expected = source.expected(x);
-      std::vector<Plan> plans = layer.engine().plans(27);
-      std::erase_if(plans, [](const Plan& plan) { return plan.tactic != Tactic::kron || plan.factors.cut != 1; });
-      if (plans.empty()) continue;  // FP32 can outgrow a small chip's shared memory.
-      for (Plan plan : varied_plans(random, plans, 100)) {
-        if (plan.pack && plan.tiling.split == 1) plan = squeezed(plan, *plan.pack, dtype);
-        ASSERT_LT(relative_error(run(layer, plan, x), expected), tolerance(dtype)) << to_string(plan);
-        ++runs;
-      }
-    }
-  }
-  EXPECT_GT(runs, 10);
+  EXPECT_GT(check_kernels(shape_of({64, 32}, {3, 5}, {4}), DType::bf16, 1), 8);
+}
+
+TEST(Ring, OneBlockStreamsTermsOfSeveralChunks) {
+  if (cuda_device_count() == 0) GTEST_SKIP() << "no GPU";
+  EXPECT_GT(check_kernels(shape_of({96, 16}, {5, 3}, {4}), DType::bf16, 1), 2);
+}
+
+TEST(Ring, OneBlockStreamsTermsOfFloats) {
+  if (cuda_device_count() == 0) GTEST_SKIP() << "no GPU";
+  EXPECT_GT(check_kernels(shape_of({64, 16}, {3, 5}, {4}), DType::f32, 1), 2);
+}
+
+TEST(Ring, OneClusterStreamsItsTerms) {
+  if (cuda_device_count() == 0) GTEST_SKIP() << "no GPU";
+  if (check_kernels(shape_of({16, 32}, {3, 5}, {9}), DType::bf16, 2) == 0) GTEST_SKIP() << "no clusters on this chip";
 }
 
 }  // namespace
