@@ -4,6 +4,7 @@ import argparse
 import csv
 import math
 import os
+import re
 import subprocess
 import time
 from collections.abc import Iterator, Sequence
@@ -125,7 +126,7 @@ def measure(layer: Layer, options: argparse.Namespace) -> Iterator[tuple[int, Ro
         times["dense"] = timer([peers.dense(weight) for weight in weights])
         if fp8_forms:
             times["dense_fp8"] = timer(fp8_forms, [x.to(torch.float8_e4m3fn) for x in timer.inputs])
-        plan = {line.split()[0]: line.split()[1] for line in frozen.plan(tokens).splitlines()}
+        plan = dict(re.findall(r"^(\w+) +(\S+)", frozen.plan(tokens), re.MULTILINE))
         labels: Row = {"layer": layer.name, "bonds": bonds, "tokens": tokens, "tactic": plan["tactic"]}
         if device == "cpu":
             labels["gflops"] = min(layer.flops(tokens), float(plan["arithmetic"])) / times["ttfuse"] / 1e3

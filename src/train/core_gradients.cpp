@@ -127,7 +127,8 @@ CoreGradients::Route CoreGradients::choose_route(std::span<const CoreView> cores
   const auto consider = [&](Route route, double us) {
     if (us < best_us) std::tie(best, best_us) = std::pair(route, us);
   };
-  const double dense_us = model_.multiply_us(dtype_, shape_.out_features(), shape_.in_features(), tokens);
+  // Priced as the forward product, whose operands have the same rows: a GPU is slow on those that are not aligned.
+  const double dense_us = model_.multiply_us(dtype_, tokens, shape_.out_features(), shape_.in_features());
   for (int cut = 0; cut < std::ssize(duals_); ++cut) {
     const Factoring f = factor(shape_, rank, cut, Side::left);
     const double merge_us = MergedHalf::predicted_us(model_, half_of(cores, rank, cut, Side::left)) +
@@ -157,7 +158,9 @@ CoreGradients::Route CoreGradients::choose_route(std::span<const CoreView> cores
 }
 
 bool CoreGradients::rounds_dense(const Factoring& f) const {
-  return is_on_gpu_ && dtype_ == DType::bf16 && f.m * f.k % kPiece == 0;
+  // Gathering pads j to a piece, and copies at least one row of the left half at once.
+  const bool is_small_copy = f.j >= kPiece && f.n * f.k * f.j <= kMostGpuDenseBlockValues;
+  return is_on_gpu_ && dtype_ == DType::bf16 && f.m * f.k % kPiece == 0 && is_small_copy;
 }
 
 int64_t CoreGradients::dense_block(const Factoring& f) const {
