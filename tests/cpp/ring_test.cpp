@@ -22,15 +22,16 @@ Plan squeezed(Plan plan, const PackLayout& pack, DType dtype) {
   return plan;
 }
 
-/// Runs each kernel once, with two warpgroups, among the plans that have this split. Returns how many there were.
-size_t check_kernels(const Shape& shape, DType dtype, int split) {
+/// Runs each kernel once, among the plans that have this split and these warpgroups. Returns how many there were.
+size_t check_kernels(const Shape& shape, DType dtype, int split, int groups = 2) {
   std::mt19937 random(1);
   const TestLayer source(random, shape, dtype);
   const Layer layer = source.prepare({.device = Device::cuda()});
   std::set<std::tuple<Side, int, int, int, int>> kernels;
   for (const Plan& found : layer.engine().plans(kMostTokens)) {
     const Tiling& t = found.tiling;
-    if (found.tactic != Tactic::kron || !found.pack || found.factors.cut != 1 || t.warps != 8 || t.split != split)
+    if (found.tactic != Tactic::kron || !found.pack || found.factors.cut != 1 || t.warps != 4 * groups ||
+        t.split != split)
       continue;
     if (!kernels.insert({found.factors.first, t.tokens, t.j, t.n, t.intermediates}).second) continue;
     const Plan plan = squeezed(found, *found.pack, dtype);
@@ -53,6 +54,17 @@ TEST(Ring, OneBlockStreamsTermsOfSeveralChunks) {
 TEST(Ring, OneBlockStreamsTermsOfFloats) {
   if (cuda_device_count() == 0) GTEST_SKIP() << "no GPU";
   EXPECT_GT(check_kernels(shape_of({64, 16}, {3, 5}, {4}), DType::f32, 1), 2);
+}
+
+TEST(Ring, OtherNumbersOfWarpgroupsShareTheStream) {
+  if (cuda_device_count() == 0) GTEST_SKIP() << "no GPU";
+  size_t kernels = 0;
+  for (const Shape& shape : {shape_of({64, 32}, {3, 5}, {7}), shape_of({64, 96}, {5, 3}, {6})}) {
+    for (const DType dtype : {DType::bf16, DType::f32}) {
+      for (const int groups : {1, 3, 4}) kernels += check_kernels(shape, dtype, 1, groups);
+    }
+  }
+  EXPECT_GT(kernels, 10);
 }
 
 TEST(Ring, OneClusterStreamsItsTerms) {
