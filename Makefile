@@ -34,16 +34,16 @@ demo: build-tools
 	build/bin/ttfuse bench --in-features 4096 --out-features 4096 --max-rank 16 --rank 2,4,8,16 --check
 
 lint: configure format-tools
-	@scripts/need clang-tidy run-clang-tidy --help
-	@scripts/need libomp-dev clang-tidy /dev/null -- -x c++ -include omp.h
-	@clang-format --dry-run --Werror $(SOURCES)
-	run-clang-tidy -p build -quiet -j $(JOBS) '^(?!.*/_deps/).*\.(c|cpp)$$'
+	@scripts/need clang-tidy-22 run-clang-tidy-22 --help
+	@scripts/need libomp-22-dev clang-tidy-22 /dev/null -- -x c++ -include omp.h
+	@clang-format-22 --dry-run --Werror $(SOURCES)
+	run-clang-tidy-22 -p build -quiet -j $(JOBS) '^(?!.*/_deps/).*\.(c|cpp)$$'
 	$(VENV)/ruff check
 	$(VENV)/ruff format --check
 	$(VENV)/mypy
 
 format: .venv/installed format-tools
-	@clang-format -i $(SOURCES)
+	@clang-format-22 -i $(SOURCES)
 	$(VENV)/ruff check --fix-only
 	$(VENV)/ruff format
 
@@ -51,12 +51,10 @@ configure: .venv/installed build-tools
 	$(CONFIGURE) -DTTFUSE_TESTS=ON -DTTFUSE_TORCH=ON -DPython_EXECUTABLE="$(CURDIR)/$(VENV)/python"
 
 build-tools:
-	@scripts/need g++ $(CXX) --version
-	@scripts/need cmake cmake --version
 	@scripts/need ninja-build ninja --version
 
 format-tools:
-	@scripts/need clang-format clang-format --version
+	@scripts/need clang-format-22 clang-format-22 --version
 
 # pip reads dependency groups from 25.1 on.
 .venv/installed: pyproject.toml

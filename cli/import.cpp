@@ -64,7 +64,7 @@ void import_file(const Arguments& arguments) {
   const ModelFiles model = read_model(arguments.file);
   const TensorFile file = model.merged();
   auto [tensors, unchanged, layers] = import_checkpoint(file, arguments.options);
-  tensors.insert(unchanged.begin(), unchanged.end());
+  tensors.insert_range(unchanged);
   write_safetensors(arguments.output, tensors, file.metadata, model.paths());
   print_report(arguments, layers, unchanged.size());
 }

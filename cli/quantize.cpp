@@ -50,7 +50,7 @@ void quantize_file(const Arguments& arguments) {
   const ModelFiles model = read_model(arguments.file);
   const TensorFile file = model.merged();
   auto [tensors, unchanged, layers] = quantize_checkpoint(file, arguments.format, arguments.layer);
-  tensors.insert(unchanged.begin(), unchanged.end());
+  tensors.insert_range(unchanged);
   write_safetensors(arguments.output, tensors, file.metadata, model.paths());
   print_report(arguments, layers, unchanged.size());
 }

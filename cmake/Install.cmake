@@ -2,23 +2,24 @@
 include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 
-install(TARGETS ttfuse EXPORT ttfuse-targets INCLUDES DESTINATION "${CMAKE_INSTALL_INCLUDEDIR}")
+install(TARGETS ttfuse EXPORT ttfuse-targets FILE_SET HEADERS)
 install(TARGETS ttfuse_cli)
-install(DIRECTORY include/ttfuse TYPE INCLUDE)
 install(FILES LICENSE NOTICE TYPE DOC)
 
 # Every search path is relative, so the tree can be moved.
 file(RELATIVE_PATH bin_to_lib "${CMAKE_INSTALL_FULL_BINDIR}" "${CMAKE_INSTALL_FULL_LIBDIR}")
-set_property(TARGET ttfuse_cli PROPERTY INSTALL_RPATH "$ORIGIN/${bin_to_lib}")
+set_property(TARGET ttfuse_cli PROPERTY INSTALL_RPATH "$ORIGIN/${bin_to_lib}" "$ORIGIN/${bin_to_lib}/ttfuse")
+set_property(TARGET ttfuse PROPERTY INSTALL_RPATH "$ORIGIN/ttfuse")
 
-get_target_property(hwy_type hwy::hwy TYPE)
-if(hwy_type STREQUAL SHARED_LIBRARY)
-  # In a folder of its own, so that it replaces no other copy. A wheel holds no links, so the file itself takes the
-  # name that the loader asks for.
-  install(FILES "$<TARGET_FILE:hwy::hwy>" DESTINATION "${CMAKE_INSTALL_LIBDIR}/ttfuse"
-          RENAME "$<TARGET_SONAME_FILE_NAME:hwy::hwy>")
-  set_property(TARGET ttfuse APPEND PROPERTY INSTALL_RPATH "$ORIGIN/ttfuse")
-endif()
+foreach(library fmt::fmt hwy::hwy)
+  get_target_property(type ${library} TYPE)
+  if(type STREQUAL SHARED_LIBRARY)
+    # In a folder of its own, so that it replaces no other copy. A wheel holds no links, so the file itself takes the
+    # name that the loader asks for.
+    install(FILES "$<TARGET_FILE:${library}>" DESTINATION "${CMAKE_INSTALL_LIBDIR}/ttfuse"
+            RENAME "$<TARGET_SONAME_FILE_NAME:${library}>")
+  endif()
+endforeach()
 if(SKBUILD)
   # PyTorch's OpenMP runtime, because a machine with no compiler may have none.
   set_property(TARGET ttfuse APPEND PROPERTY INSTALL_RPATH "$ORIGIN/../../torch/lib")

@@ -13,7 +13,8 @@ namespace {
 
 using namespace nvinfer1;
 
-ops::Descriptions describe_at(Dims DynamicPluginTensorDesc::*point, const DynamicPluginTensorDesc* tensors, int count) {
+ops::Descriptions describe_at(Dims DynamicPluginTensorDesc::* point, const DynamicPluginTensorDesc* tensors,
+                              int count) {
   ops::Descriptions described;
   for (const auto& tensor : std::span(tensors, count)) described.push_back(describe(tensor.desc, tensor.*point));
   return described;

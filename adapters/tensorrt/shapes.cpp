@@ -89,7 +89,7 @@ void derive_types(const ops::Definition& definition, std::span<const nvinfer1::D
   for (const ops::Combination& combination : definition.combinations) {
     const auto first = std::span(combination).first(formats.size());
     if (!std::ranges::equal(first, formats, {}, &ops::Format::type, &ops::Format::type)) continue;
-    formats.assign(first.begin(), first.end());
+    formats.assign_range(first);
     break;
   }
   std::ranges::transform(ops::output_formats(definition, formats), outputs.begin(),

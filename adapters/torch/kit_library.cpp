@@ -42,8 +42,7 @@ void numbered_call(StableIValue* stack, uint64_t /*arguments*/, uint64_t /*resul
 
 constexpr auto kNumberedCalls = []<size_t... kNumber>(std::index_sequence<kNumber...>) {
   return std::array<decltype(&numbered_call<0>), sizeof...(kNumber)>{numbered_call<kNumber>...};
-}
-(std::make_index_sequence<kMaxOperators * kEntries.size()>{});
+}(std::make_index_sequence<kMaxOperators * kEntries.size()>{});
 
 /// Deleting one withdraws what was registered through it.
 using Library = std::unique_ptr<TorchLibraryOpaque, decltype(&aoti_torch_delete_library_object)>;
@@ -92,12 +91,12 @@ std::vector<std::string> load_operators(const std::optional<std::string>& path) 
   std::vector<std::string> names;
   std::list<Library> libraries;
   for (const ops::Definition& definition : (path ? registry_of(*path) : ops::built_in_operators()).definitions()) {
-    require(std::ranges::count(registered, definition.full_name()) == 0, "{} is already registered",
+    require(!std::ranges::contains(registered, definition.full_name()), "{} is already registered",
             definition.full_name());
     register_definition(definition, registered.size() + names.size(), libraries);
     names.push_back(definition.full_name());
   }
-  registered.insert(registered.end(), names.begin(), names.end());
+  registered.append_range(names);
   kept.splice(kept.end(), libraries);
   return names;
 }

@@ -27,7 +27,7 @@ std::string tensor_text(const std::string& name, bool optional, int revision) {
 
 std::string input_text(const ops::Definition& definition, size_t index, Entry entry) {
   const ops::Input& input = definition.inputs[index];
-  if (entry == Entry::run && std::ranges::count(definition.outputs, index, &ops::Output::aliased_input) > 0)
+  if (entry == Entry::run && std::ranges::contains(definition.outputs, index, &ops::Output::aliased_input))
     return fmt::format("Tensor(a{}!) {}", index, input.name);
   return tensor_text(input.name, input.optional, input.revision);
 }

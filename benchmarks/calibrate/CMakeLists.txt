@@ -1,5 +1,5 @@
 foreach(step sweep fit)
   add_executable(calibrate_${step} ${step}.cpp)
   target_include_directories(calibrate_${step} PRIVATE "${PROJECT_SOURCE_DIR}/src")
-  target_link_libraries(calibrate_${step} PRIVATE ttfuse fmt::fmt-header-only)
+  target_link_libraries(calibrate_${step} PRIVATE ttfuse fmt::fmt)
 endforeach()

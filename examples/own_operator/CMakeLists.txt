@@ -1,5 +1,5 @@
 # A project of its own, built against an installed ttfuse: cmake -S . -B build -DCMAKE_PREFIX_PATH=PREFIX
-cmake_minimum_required(VERSION 3.25)
+cmake_minimum_required(VERSION 4.4)
 project(acme LANGUAGES CXX)
 find_package(ttfuse REQUIRED)
 
@@ -9,7 +9,6 @@ target_link_libraries(acme PRIVATE ttfuse::ttfuse $<TARGET_NAME_IF_EXISTS:ttfuse
 option(ACME_CUDA "Build the GPU kernel, for CMAKE_CUDA_ARCHITECTURES" OFF)
 if(ACME_CUDA)
   enable_language(CUDA)
-  set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)  # CMake before 3.25.2 does not know this flag.
   set_source_files_properties(window_mean.cpp PROPERTIES LANGUAGE CUDA)
   target_compile_options(acme PRIVATE --expt-relaxed-constexpr)
 endif()

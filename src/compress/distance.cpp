@@ -69,7 +69,7 @@ Products extended(const Products& left, const Doubles& changed, const Doubles& o
 }
 
 double distance_of(const Products& left, const Products& right) {
-  const auto whole = [&](Doubles Products::*part) { return (left.*part).cwiseProduct(right.*part).sum(); };
+  const auto whole = [&](Doubles Products::* part) { return (left.*part).cwiseProduct(right.*part).sum(); };
   const double squared = whole(&Products::changed) - 2 * whole(&Products::across) + whole(&Products::original);
   return squared <= 0 ? 0 : std::sqrt(squared / std::abs(whole(&Products::original)));
 }

@@ -61,7 +61,7 @@ std::vector<Modes> candidate_modes(const Matrix& weight, std::span<const double>
   std::vector<Modes> candidates;
   const auto add = [&](std::optional<Modes> modes) {
     if (modes == inputs_first) modes = low_rank;  // The same layer.
-    if (modes && std::ranges::count(candidates, *modes) == 0) candidates.push_back(*modes);
+    if (modes && !std::ranges::contains(candidates, *modes)) candidates.push_back(*modes);
   };
   for (const double error : errors) add(smallest_train(weight, cuts, error));
   add(best_single_cut(weight, cuts));

@@ -72,7 +72,7 @@ CompressReport compress_model(const std::filesystem::path& input, const std::fil
   for (const CompressedLayer& layer : report.layers) total += work_of(layer);
 
   std::vector<TensorFile> shards = model.shards;
-  for (double done = 0; CompressedLayer & layer : report.layers) {
+  for (double done = 0; CompressedLayer& layer : report.layers) {
     if (!layer.reason.empty()) continue;
     if (options.progress) options.progress(done / std::max(total, 1.0), layer.name);
     done += work_of(layer);

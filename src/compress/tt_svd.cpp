@@ -76,8 +76,7 @@ std::optional<Train> sorted(std::optional<Train> train) {
 
 std::optional<Train> tt_svd(const Matrix& entries, const Modes& modes, const Goal& goal) {
   double lost = 0;
-  return sorted(sweep(
-      entries, modes, goal, [](int64_t /*core*/, Matrix kept) { return kept; }, lost));
+  return sorted(sweep(entries, modes, goal, [](int64_t /*core*/, Matrix kept) { return kept; }, lost));
 }
 
 std::optional<Train> rounded(Train train, const Goal& goal, double* lost) {

@@ -58,7 +58,7 @@ class BoxSplitter {
     [[nodiscard]] bool misses(Range wanted) const { return last < wanted.begin || first >= wanted.end; }
   };
 
-  Extent extent(std::array<Range, kMaxCores>& digits, int64_t Half::Step::*divisor, int steps) const {
+  Extent extent(std::array<Range, kMaxCores>& digits, int64_t Half::Step::* divisor, int steps) const {
     Extent found;
     for (int s = 0; s < steps; ++s) {
       const int64_t weight = half_.steps[s].*divisor;

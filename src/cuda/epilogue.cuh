@@ -6,7 +6,7 @@
 
 namespace ttfuse::cuda {
 
-/// By Abramowitz and Stegun's 7.1.26, which is within 1.5e-7 of erf in half of erff's instructions.
+/// By Abramowitz and Stegun's 7.1.26, which is within 1.5e-7 of erf.
 __device__ inline float gelu(float value) {
   const float t = __fdividef(1, 1 + 0.23164189F * fabsf(value));
   const float series =
@@ -85,7 +85,7 @@ struct Output {
       values[i / kRun][i % kRun] =
           scale * sums.values[i] + (float(slot.bias.values[i % kRun]) + float(slot.residual.values[i % kRun]));
     }
-    activate(activation, reinterpret_cast<float(&)[kRun * kSlots]>(values));
+    activate(activation, reinterpret_cast<float (&)[kRun * kSlots]>(values));
 #pragma unroll
     for (int i = 0; i < kSlots; ++i) {
       if (slots[i].to != nullptr) store_rounded(slots[i].to, values[i]);

@@ -68,7 +68,7 @@ __global__ __launch_bounds__(kWarps * 32) void form_dense_kernel(const __grid_co
     }
     product.add(step);
   }
-  product.for_each_run([&](int left, int right, const float(&sums)[8]) {
+  product.for_each_run([&](int left, int right, const float (&sums)[8]) {
     if (left_begin + left >= p.left.count) return;
     int left_row, left_column, right_row, right_column;
     p.left.columns(left_row, left_column, left_begin + left);

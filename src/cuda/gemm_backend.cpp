@@ -5,6 +5,7 @@
 #include "cuda/matrix_codes.hpp"
 #include "cuda/scaled_matmul.hpp"
 #include "cuda/status.hpp"
+#include "cuda/traits.hpp"
 #include "plan/gpu_workspace.hpp"
 
 namespace ttfuse::cuda {

@@ -152,7 +152,7 @@ class HalfGradientBlock {
   __device__ int exponent_of_h(uint32_t scratch) const {
     if (!std::is_same_v<T, __half>) return 0;
     float largest = 0;
-    for_each_piece_of_h([&](int, int, const float(&values)[kPiece]) {
+    for_each_piece_of_h([&](int, int, const float (&values)[kPiece]) {
       for (const float value : values) largest = fmaxf(largest, fabsf(value));
     });
     const int in_warp = __reduce_max_sync(~0U, __float_as_int(largest));
@@ -165,7 +165,7 @@ class HalfGradientBlock {
   __device__ void multiply() const {
     const uint32_t h = shared_base() + group_ * p_.smem.h_bytes;
     const int exponent = exponent_of_h(shared_base() + p_.smem.ring + group_ * sizeof(int4));
-    for_each_piece_of_h([&](int row, int piece, float(&values)[kPiece]) {
+    for_each_piece_of_h([&](int row, int piece, float (&values)[kPiece]) {
       for (float& value : values) value *= ldexpf(1, -exponent);
       store_rounded(&shared_at<T>(h + Strips::swizzled(row, piece)), values);
     });

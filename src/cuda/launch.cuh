@@ -30,8 +30,7 @@ template <const auto& kTable, class Visit>
 void with_tile(Tile tile, Visit visit) {
   const bool found = [&]<size_t... kIndex>(std::index_sequence<kIndex...>) {
     return ((kTable[kIndex] == tile && (visit(std::integral_constant<size_t, kIndex>{}), true)) || ...);
-  }
-  (std::make_index_sequence<kTable.size()>{});
+  }(std::make_index_sequence<kTable.size()>{});
   if (!found) check(cudaErrorInvalidDeviceFunction, "find a kernel for the plan's tile");
 }
 

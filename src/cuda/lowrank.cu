@@ -219,7 +219,7 @@ class LowrankPass {
         load_second(next, is_last ? n + p_.warps * kPanel : n, is_last ? 0 : term);
         product.add(step);
       } while (term < rank_.terms);
-      product.for_each_run([&](int row, int column, float(&sums)[8]) {
+      product.for_each_run([&](int row, int column, float (&sums)[8]) {
 #pragma unroll
         for (float& sum : sums) sum *= scale;
         if (row < kTokens && (!Ranks::kOnDevice || rows_ >> row & 1))

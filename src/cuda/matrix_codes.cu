@@ -121,9 +121,8 @@ void launch_find_scale(const QuantizeCall& call, Stream stream, NotFinite rule) 
   if (grid.blocks.x > 1)
     check(cudaMemsetAsync(call.scale, 0, sizeof(float), static_cast<cudaStream_t>(stream)), "clear a scale");
   formats::with_codec(call.format, [&]<class Codec>(Codec) {
-    with_element(call.dtype, [&]<class T>(T) {
-      launch<scale_kernel<Codec, T>>(grid, stream, EncodeParams{call, rule});
-    });
+    with_element(call.dtype,
+                 [&]<class T>(T) { launch<scale_kernel<Codec, T>>(grid, stream, EncodeParams{call, rule}); });
   });
 }
 

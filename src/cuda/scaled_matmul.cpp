@@ -50,14 +50,6 @@ GemmAlgorithm algorithm_of(const cublasLtMatmulHeuristicResult_t& result) {
 
 }  // namespace
 
-int capability_of(int device) {
-  int major = 0;
-  int minor = 0;
-  check(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, device), "read the compute capability");
-  check(cudaDeviceGetAttribute(&minor, cudaDevAttrComputeCapabilityMinor, device), "read the compute capability");
-  return 10 * major + minor;
-}
-
 bool has_native_fp4(int capability) { return TTFUSE_HAS_FP4 && capability >= 100; }
 
 bool is_native(const GemmShape& shape, DType out_dtype, int capability) {
@@ -108,8 +100,7 @@ std::vector<GemmAlgorithm> ScaledMatmul::heuristic_algorithms(cublasLtHandle_t h
     if (result.state != CUBLAS_STATUS_SUCCESS) continue;
     GemmAlgorithm algorithm = algorithm_of(result);
     // Two may differ only in settings that the library keeps to itself, so those are numbered.
-    while (std::ranges::count(algorithms, algorithm.identity, &GemmAlgorithm::identity) > 0)
-      ++algorithm.identity.back();
+    while (std::ranges::contains(algorithms, algorithm.identity, &GemmAlgorithm::identity)) ++algorithm.identity.back();
     algorithms.push_back(algorithm);
   }
   return algorithms;

@@ -7,8 +7,6 @@
 
 namespace ttfuse::cuda {
 
-/// Such as 90.
-int capability_of(int device);
 bool has_native_fp4(int capability);
 
 /// Whether a chip of this compute capability multiplies the codes themselves. If not, they are unpacked.

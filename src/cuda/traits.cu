@@ -33,16 +33,22 @@ int sms_in_clusters(int size, int smem_bytes) {
   return clusters * size;
 }
 
+int attribute_of(int device, cudaDeviceAttr which) {
+  int value = 0;
+  check(cudaDeviceGetAttribute(&value, which, device), "read the GPU's properties");
+  return value;
+}
+
 }  // namespace
 
+int capability_of(int device) {
+  return 10 * attribute_of(device, cudaDevAttrComputeCapabilityMajor) +
+         attribute_of(device, cudaDevAttrComputeCapabilityMinor);
+}
+
 GpuTraits read_traits(int device) {
-  const auto attribute = [device](cudaDeviceAttr which) {
-    int value = 0;
-    check(cudaDeviceGetAttribute(&value, which, device), "read the GPU's properties");
-    return value;
-  };
-  const int major = attribute(cudaDevAttrComputeCapabilityMajor);
-  const int minor = attribute(cudaDevAttrComputeCapabilityMinor);
+  const auto attribute = [device](cudaDeviceAttr which) { return attribute_of(device, which); };
+  const auto [major, minor] = std::div(capability_of(device), 10);
   const int smem_bytes = attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin);
   const std::string loading =
       "load this build's kernels for compute capability " + std::to_string(major) + "." + std::to_string(minor);

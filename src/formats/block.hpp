@@ -21,7 +21,7 @@ inline constexpr int kBlock = 16;
 using Block = std::array<float, kBlock>;
 
 template <class Codec>
-inline constexpr int kBlockBytes = kBlock* Codec::kBits / 8;
+inline constexpr int kBlockBytes = kBlock * Codec::kBits / 8;
 template <class Codec>
 inline constexpr bool kHasBlockScales = std::is_same_v<Codec, E2M1>;
 

@@ -12,7 +12,7 @@ namespace ttfuse {
 MappedFile map_file(const std::filesystem::path& path) {
   // Without O_NONBLOCK, opening a pipe would wait for a writer.
   const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
-  struct stat status {};
+  struct stat status{};
   check_system(file.is_open() && fstat(file.number(), &status) == 0, "read", path);
   if (!S_ISREG(status.st_mode)) fail(ErrorKind::file, "cannot read {}: not a regular file", quote(path.native()));
   const auto size = static_cast<size_t>(status.st_size);

@@ -137,7 +137,7 @@ std::vector<std::string> ModelWriter::copy_companions() {
   std::vector<std::string> left_out;
   for (const fs::directory_entry& entry : fs::directory_iterator(input_.folder)) {
     const std::string name = entry.path().filename();
-    if (name.starts_with('.') || std::ranges::count(names_, name) > 0) continue;
+    if (name.starts_with('.') || std::ranges::contains(names_, name)) continue;
     if (entry.is_regular_file() && !holds_weights(name)) {
       write_mapped(add_file(name), map_file(entry.path()).bytes);
     } else {
@@ -152,7 +152,7 @@ std::vector<std::string> ModelWriter::copy_companions() {
 void ModelWriter::assemble_folder() {
   const Removal folder{draft_path("folder")};
   check_system(mkdir(folder.path.c_str(), 0777) == 0, "write", output_);
-  for (size_t i = 0; OutputFile & file : files_) {
+  for (size_t i = 0; OutputFile& file : files_) {
     const Removal named{draft_path(fmt::to_string(i))};
     file.commit();
     check_system(::rename(named.path.c_str(), (folder.path / names_[i++]).c_str()) == 0, "write", output_);

@@ -147,7 +147,7 @@ std::string_view header_of(std::span<const std::byte> bytes) {
           bytes.size(), kStart + length);
   const std::string_view header = as_text(bytes.subspan(kStart, length));
   // The parser would take it for the end of the text.
-  require(header.find('\0') == std::string_view::npos, "the header has a zero byte, expected JSON");
+  require(!header.contains('\0'), "the header has a zero byte, expected JSON");
   return header;
 }
 

@@ -25,7 +25,7 @@ std::string_view utf8_text(std::string_view file) {
           kMaxShapeListBytes);
   require(!file.starts_with("PK\x03\x04") && !file.starts_with("\xD0\xCF\x11\xE0"),
           "it is a workbook, expected text: save the sheet as CSV");
-  require(file.find('\0') == std::string_view::npos, "it has zero bytes, as UTF-16 has: save it as CSV in UTF-8");
+  require(!file.contains('\0'), "it has zero bytes, as UTF-16 has: save it as CSV in UTF-8");
   constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
   return file.substr(file.starts_with(kByteOrderMark) ? kByteOrderMark.size() : 0);
 }

@@ -55,7 +55,7 @@ size_t Tensor::expected_bytes(std::string_view name) const {
             kMaxElements);
     elements *= std::max<int64_t>(size, 1);
   }
-  const int64_t bits = bits_of(dtype, name) * (std::ranges::count(shape, 0) > 0 ? 0 : elements);
+  const int64_t bits = bits_of(dtype, name) * (std::ranges::contains(shape, 0) ? 0 : elements);
   require(bits % 8 == 0, "tensor {} of {} with shape {} has {} bits, expected whole bytes", label, dtype, shape, bits);
   return bits / 8;
 }

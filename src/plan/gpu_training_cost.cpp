@@ -27,7 +27,7 @@ double predicted_us(const GpuTraits& gpu, const GpuCalibration& fit, const HalfG
   // Both halves read one padded copy, so each bears half of its reading and writing.
   const auto padded = [&](int64_t rows, int64_t columns) {
     if (of.is_transposed) std::swap(rows, columns);
-    return columns % 8 == 0 ? 0 : 2 * real(of.tokens * rows * round_up(columns, 8)) / gpu.memory_bytes_per_us;
+    return 2 * real(of.tokens * padded_values(rows, columns)) / gpu.memory_bytes_per_us;
   };
   return fit.gradient_launch_us * (1 + waves) + overlapped(arithmetic, activations) + parts + padded(of.m, of.k) +
          padded(of.n, of.j);

@@ -14,6 +14,11 @@ struct HalfGradientCase {
   bool is_transposed;
 };
 
+/// The values in the padded copy of a token's matrix, or 0 if the kernel reads its rows in place.
+constexpr int64_t padded_values(int64_t rows, int64_t columns) {
+  return columns % 8 == 0 ? 0 : rows * round_up(columns, 8);
+}
+
 /// Of j and n. A block has kKronRows of m, and up to kMostGradientDepth of k.
 inline constexpr std::array kGradientTiles{Tile{1, 64, 64}, Tile{1, 32, 64}, Tile{1, 32, 32}};
 inline constexpr int kMostGradientDepth = 128;

@@ -1,6 +1,7 @@
 // Saved checkpoints depend on every rule and constant here, so none of them may follow a device or a kernel.
 #include "ttfuse/modes.hpp"
 
+#include <algorithm>
 #include <numeric>
 #include <optional>
 #include <tuple>
@@ -67,7 +68,7 @@ std::optional<Sizes> balanced_factors(int64_t width, size_t count, std::span<con
 /// Pairs large modes with large ones, which gives each term the highest matrix rank.
 Sizes modes_facing(const Sizes& given, int64_t width) {
   std::vector<size_t> by_size(given.size());
-  std::iota(by_size.begin(), by_size.end(), 0);
+  std::ranges::iota(by_size, 0);
   std::ranges::stable_sort(by_size, {}, [&](size_t k) { return given[k]; });
   const Sizes factors = balanced_factors(width, given.size(), divisors_of(width)).value();
   Sizes modes(given.size());
@@ -81,7 +82,7 @@ void check_side(std::string_view side, int64_t features, std::span<const int64_t
   if (modes.empty()) return;
   require(std::ranges::min(modes) >= 1, "{}_modes are {}, expected each to be at least 1", side, modes);
   // A double cannot wrap around to the right answer.
-  const double product = std::accumulate(modes.begin(), modes.end(), 1.0, std::multiplies<double>{});
+  const double product = std::ranges::fold_left(modes, 1.0, std::multiplies<double>{});
   require(product == static_cast<double>(features), "{0}_modes {1} multiply to {2}, expected {0}_features, {3}", side,
           modes, product, features);
 }

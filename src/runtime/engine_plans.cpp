@@ -165,7 +165,7 @@ std::vector<Plan> Engine::tactics(Call call) const {
   };
   std::vector<Plan> listed;
   for (const Plan& plan : candidates) {
-    if (std::ranges::count(listed, identity(plan), identity) == 0) listed.push_back(plan);
+    if (!std::ranges::contains(listed, identity(plan), identity)) listed.push_back(plan);
   }
   return listed;
 }

@@ -22,7 +22,7 @@ constexpr double kLeastGain = 0.02;
 RaceResult race(size_t count, const std::function<double(size_t)>& time_us) {
   std::vector<std::vector<double>> times(count);  // Each is sorted.
   std::vector<size_t> running(count);
-  std::iota(running.begin(), running.end(), 0);
+  std::ranges::iota(running, 0);
   for (const auto [most, gap] : kRounds) {
     for (const size_t candidate : running) {
       times[candidate].push_back(time_us(candidate));

@@ -27,11 +27,6 @@ constexpr int64_t kMostDirectTokens = 8192;
 /// The most values of x and y_grad that are copied at once to pad their rows.
 constexpr int64_t kMostPaddedValues = int64_t{1} << 24;
 
-/// Of a token's x and y_grad, for those whose rows the direct kernel cannot read in place.
-int64_t padded_values(const Factoring& f) {
-  return (f.j % kPiece == 0 ? 0 : f.k * round_up(f.j, kPiece)) + (f.n % kPiece == 0 ? 0 : f.m * round_up(f.n, kPiece));
-}
-
 /// Tokens as matrices of `columns` columns, with every row aligned and made up to whole pieces with zeros.
 MatrixView in_whole_pieces(Work& work, const MatrixView& tokens, int64_t columns) {
   const bool is_aligned = (reinterpret_cast<uintptr_t>(tokens.data) | tokens.row_pitch_bytes()) % 16 == 0;
@@ -226,7 +221,8 @@ void CoreGradients::through_direct(Work work, const Factoring& f, const Batch& b
   };
   const int64_t tokens = batch.x.rows.count();
   const int64_t most_tokens =
-      std::clamp<int64_t>(kMostPaddedValues / std::max<int64_t>(padded_values(f), 1), 1, kMostDirectTokens);
+      std::clamp<int64_t>(kMostPaddedValues / std::max<int64_t>(padded_values(f.k, f.j) + padded_values(f.m, f.n), 1),
+                          1, kMostDirectTokens);
   const int64_t chunk = ceil_div(tokens, ceil_div(tokens, most_tokens));
   for (int64_t begin = 0; begin < tokens; begin += chunk) {
     Work chunk_work = work;

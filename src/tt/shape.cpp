@@ -33,7 +33,7 @@ void check_core(size_t k, const CoreShape& core) {
           "cores.{} has shape {}, but the limit on a core is {} elements", k, sizes, kMaxCoreElements);
 }
 
-std::vector<int64_t> column(std::span<const CoreShape> cores, int64_t CoreShape::*field) {
+std::vector<int64_t> column(std::span<const CoreShape> cores, int64_t CoreShape::* field) {
   std::vector<int64_t> values(cores.size());
   std::ranges::transform(cores, values.begin(), field);
   return values;

@@ -1,7 +1,7 @@
 file(GLOB test_sources CONFIGURE_DEPENDS *.cpp)
 add_executable(ttfuse_tests ${test_sources})
 target_include_directories(ttfuse_tests PRIVATE "${PROJECT_SOURCE_DIR}/src")
-target_link_libraries(ttfuse_tests PRIVATE ttfuse fmt::fmt-header-only GTest::gtest_main GTest::gmock)
+target_link_libraries(ttfuse_tests PRIVATE ttfuse fmt::fmt GTest::gtest_main GTest::gmock)
 target_include_directories(ttfuse_tests SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
 add_test(NAME ttfuse_tests COMMAND ttfuse_tests WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
 

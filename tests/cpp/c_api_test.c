@@ -9,9 +9,9 @@
 
 #define CHECK(condition) check(condition, #condition, __LINE__)
 #define CHECK_OK(call) CHECK((call) == TTFUSE_OK)
-#define CHECK_FAILS(call, status, message) CHECK((call) == (status) && strstr(ttfuse_last_error(), message) != NULL)
+#define CHECK_FAILS(call, status, message) CHECK((call) == (status) && strstr(ttfuse_last_error(), message) != nullptr)
 
-static void check(int holds, const char* condition, int line) {
+static void check(bool holds, const char* condition, int line) {
   if (holds) return;
   fprintf(stderr, "line %d: %s\nlast error: %s\n", line, condition, ttfuse_last_error());
   exit(EXIT_FAILURE);
@@ -44,8 +44,8 @@ static void runs_every_field_of_a_call(const ttfuse_layer* layer) {
   CHECK_OK(ttfuse_layer_run(layer, &(ttfuse_call){.rank = 1}));
 }
 
-static void takes_a_rank_for_each_token(void) {
-  ttfuse_layer* layer = NULL;
+static void takes_a_rank_for_each_token() {
+  ttfuse_layer* layer = nullptr;
   CHECK_OK(ttfuse_layer_create(&kWeights, &(ttfuse_options){.device_ranks = 1}, &layer));
   const float x[] = {1, 1, 1, 1, 1, 1, 1, 1, 1};
   const int32_t ranks[] = {2, 0, 1};
@@ -58,14 +58,14 @@ static void takes_a_rank_for_each_token(void) {
   ttfuse_layer_destroy(layer);
 }
 
-static void takes_a_format_to_compute_in(void) {
-  ttfuse_layer* layer = NULL;
+static void takes_a_format_to_compute_in() {
+  ttfuse_layer* layer = nullptr;
   CHECK_FAILS(ttfuse_layer_create(&kWeights, &(ttfuse_options){.compute = 4}, &layer), TTFUSE_INVALID_ARGUMENT,
               "compute is 4");
   CHECK_OK(ttfuse_layer_create(&kWeights, &(ttfuse_options){.compute = TTFUSE_COMPUTE_INT8}, &layer));
-  const char* text = NULL;
+  const char* text = nullptr;
   CHECK_OK(ttfuse_layer_plan_text(layer, 1, TTFUSE_FULL_RANK, 0, &text));
-  CHECK(strstr(text, "unquantised") != NULL);
+  CHECK(strstr(text, "unquantised") != nullptr);
   runs_every_field_of_a_call(layer);
   ttfuse_layer_destroy(layer);
 }
@@ -102,7 +102,7 @@ static void describes_itself(const ttfuse_layer* layer) {
   CHECK(info.dtype == TTFUSE_FLOAT32 && info.device.kind == TTFUSE_CPU);
   const char* text = "";
   CHECK_OK(ttfuse_layer_plan_text(layer, 7, 1, TTFUSE_ANY_WORKSPACE, &text));
-  CHECK(strstr(text, "7 tokens at rank 1") != NULL);
+  CHECK(strstr(text, "7 tokens at rank 1") != nullptr);
 }
 
 static void refuses_bad_calls(const ttfuse_layer* layer) {
@@ -110,20 +110,20 @@ static void refuses_bad_calls(const ttfuse_layer* layer) {
   CHECK_FAILS(ttfuse_layer_run(layer, &(ttfuse_call){.rank = 0}), invalid, "rank is 0");
   CHECK_FAILS(ttfuse_layer_run(layer, &(ttfuse_call){.tokens = 1, .rank = 1}), invalid, "x is a null pointer");
   CHECK_FAILS(ttfuse_layer_run(layer, &(ttfuse_call){.rank = 1, .activation = 9}), invalid, "activation is 9");
-  CHECK_FAILS(ttfuse_layer_run(layer, NULL), invalid, "call is a null pointer");
-  CHECK_FAILS(ttfuse_layer_run(NULL, &(ttfuse_call){.rank = 1}), invalid, "layer is a null pointer");
-  CHECK_FAILS(ttfuse_layer_query(layer, NULL), invalid, "info is a null pointer");
+  CHECK_FAILS(ttfuse_layer_run(layer, nullptr), invalid, "call is a null pointer");
+  CHECK_FAILS(ttfuse_layer_run(nullptr, &(ttfuse_call){.rank = 1}), invalid, "layer is a null pointer");
+  CHECK_FAILS(ttfuse_layer_query(layer, nullptr), invalid, "info is a null pointer");
 }
 
 static void refuses_bad_layers(ttfuse_layer* stale) {
   ttfuse_layer* layer = stale;
   ttfuse_weights weights = kWeights;
   weights.core_count = 1;
-  CHECK_FAILS(ttfuse_layer_create(&weights, NULL, &layer), TTFUSE_INVALID_ARGUMENT, "cores.0 has right rank 2");
-  CHECK(layer == NULL);
+  CHECK_FAILS(ttfuse_layer_create(&weights, nullptr, &layer), TTFUSE_INVALID_ARGUMENT, "cores.0 has right rank 2");
+  CHECK(layer == nullptr);
   weights = kWeights;
   weights.dtype = TTFUSE_DEFAULT_DTYPE;
-  CHECK_FAILS(ttfuse_layer_create(&weights, NULL, &layer), TTFUSE_INVALID_ARGUMENT, "dtype is 0, expected 1 to 4");
+  CHECK_FAILS(ttfuse_layer_create(&weights, nullptr, &layer), TTFUSE_INVALID_ARGUMENT, "dtype is 0, expected 1 to 4");
 
   ttfuse_options options = {.device = {.kind = TTFUSE_CUDA}};
   CHECK_OK(ttfuse_cuda_device_count(&options.device.index));
@@ -131,11 +131,11 @@ static void refuses_bad_layers(ttfuse_layer* stale) {
   ttfuse_layer_destroy(layer);
 }
 
-static void keeps_options_and_declared_ranks(void) {
+static void keeps_options_and_declared_ranks() {
   ttfuse_weights weights = kWeights;
   weights.ranks = kRanks;
   weights.rank_count = 1;
-  ttfuse_layer* layer = NULL;
+  ttfuse_layer* layer = nullptr;
   CHECK_OK(ttfuse_layer_create(&weights, &(ttfuse_options){.dtype = TTFUSE_BFLOAT16}, &layer));
   ttfuse_layer_info info;
   CHECK_OK(ttfuse_layer_query(layer, &info));
@@ -148,28 +148,28 @@ static void loads_a_file(const char* path) {
   const char header[] = "{\"up.cores.0\":{\"dtype\":\"F32\",\"shape\":[1,2,2,1],\"data_offsets\":[0,16]}}";
   const uint64_t length = strlen(header);
   FILE* file = fopen(path, "wb");
-  CHECK(file != NULL);
+  CHECK(file != nullptr);
   CHECK(fwrite(&length, sizeof length, 1, file) && fputs(header, file) >= 0 && fwrite(kUp, sizeof kUp, 1, file));
   CHECK(fclose(file) == 0);
 
-  ttfuse_layer* layer = NULL;
-  CHECK_FAILS(ttfuse_layer_load(path, "down", NULL, &layer), TTFUSE_FILE_ERROR, "its layers are: \"up\"");
-  CHECK_OK(ttfuse_layer_load(path, NULL, NULL, &layer));
+  ttfuse_layer* layer = nullptr;
+  CHECK_FAILS(ttfuse_layer_load(path, "down", nullptr, &layer), TTFUSE_FILE_ERROR, "its layers are: \"up\"");
+  CHECK_OK(ttfuse_layer_load(path, nullptr, nullptr, &layer));
   CHECK(remove(path) == 0);
   float y[2];
   CHECK_OK(ttfuse_layer_run(layer, &(ttfuse_call){.x = kBias, .y = y, .tokens = 1, .rank = 1}));
   CHECK(y[0] == -10 && y[1] == 70);
   ttfuse_layer_destroy(layer);
-  CHECK_FAILS(ttfuse_layer_load(path, NULL, NULL, &layer), TTFUSE_FILE_ERROR, "No such file");
+  CHECK_FAILS(ttfuse_layer_load(path, nullptr, nullptr, &layer), TTFUSE_FILE_ERROR, "No such file");
 }
 
 static void* fail_on_a_new_thread(void* unused) {
   CHECK(strlen(ttfuse_last_error()) == 0);
-  CHECK_FAILS(ttfuse_cuda_device_count(NULL), TTFUSE_INVALID_ARGUMENT, "count is a null pointer");
+  CHECK_FAILS(ttfuse_cuda_device_count(nullptr), TTFUSE_INVALID_ARGUMENT, "count is a null pointer");
   return unused;
 }
 
-static void multiplies_quantised_matrices(void) {
+static void multiplies_quantised_matrices() {
   float values[2][32] = {{6, -3}, {0.5F, 4, 6}};
   unsigned char codes[2][16];
   unsigned char block_scales[512];
@@ -179,16 +179,16 @@ static void multiplies_quantised_matrices(void) {
   CHECK(bytes == sizeof block_scales);
   const ttfuse_quantize_call quantize = {
       TTFUSE_NVFP4, 2, 32, values, TTFUSE_FLOAT32, codes, block_scales, bytes, &scale, TTFUSE_CHECKED_SCALE};
-  CHECK_OK(ttfuse_quantize_matrix(&quantize, NULL));
+  CHECK_OK(ttfuse_quantize_matrix(&quantize, nullptr));
   const ttfuse_quantized_matrix matrix = {TTFUSE_NVFP4, 2, 32, codes, block_scales, bytes};
   const unsigned char plain_scales[] = {0x7E, 0, 0x7E, 0};
   unsigned char swizzled[512];
   CHECK_OK(ttfuse_swizzle_block_scales(plain_scales, 2, 32, swizzled));
   CHECK(memcmp(swizzled, block_scales, bytes) == 0);
-  CHECK_OK(ttfuse_dequantize_matrix(&matrix, NULL, values, TTFUSE_FLOAT32, NULL));
+  CHECK_OK(ttfuse_dequantize_matrix(&matrix, nullptr, values, TTFUSE_FLOAT32, nullptr));
   CHECK(values[0][1] == -3 * 448 && values[1][31] == 0);
 
-  ttfuse_gemm_runner* runner = NULL;
+  ttfuse_gemm_runner* runner = nullptr;
   CHECK_OK(ttfuse_gemm_runner_create((ttfuse_device){TTFUSE_CPU, 0}, TTFUSE_FLOAT32, &runner));
   const float alpha = scale * scale;
   float c[4];
@@ -209,15 +209,15 @@ static void multiplies_quantised_matrices(void) {
   CHECK_FAILS(ttfuse_run_gemm(runner, &call, 0), TTFUSE_INVALID_ARGUMENT, "the format is 4");
   ttfuse_gemm_runner_destroy(runner);
   values[1][7] = INFINITY;
-  CHECK_FAILS(ttfuse_quantize_matrix(&quantize, NULL), TTFUSE_INVALID_ARGUMENT, "NaN or an infinite value");
+  CHECK_FAILS(ttfuse_quantize_matrix(&quantize, nullptr), TTFUSE_INVALID_ARGUMENT, "NaN or an infinite value");
 }
 
-static void takes_a_quantised_x(void) {
+static void takes_a_quantised_x() {
   const float weights[16] = {1, [15] = 10};
   const ttfuse_core core = {.data = weights, .shape = {1, 1, 16, 1}};
-  ttfuse_layer* layer = NULL;
-  CHECK_OK(
-      ttfuse_layer_create(&(ttfuse_weights){.cores = &core, .core_count = 1, .dtype = TTFUSE_FLOAT32}, NULL, &layer));
+  ttfuse_layer* layer = nullptr;
+  CHECK_OK(ttfuse_layer_create(&(ttfuse_weights){.cores = &core, .core_count = 1, .dtype = TTFUSE_FLOAT32}, nullptr,
+                               &layer));
   const signed char codes[16] = {-4, [15] = 3};
   const ttfuse_quantized_matrix x = {.format = TTFUSE_INT8, .rows = 1, .columns = 16, .codes = codes};
   const float scale = 0.5F;
@@ -235,17 +235,17 @@ static void takes_a_quantised_x(void) {
   ttfuse_layer_destroy(layer);
 }
 
-static void keeps_a_message_for_each_thread(void) {
-  CHECK(ttfuse_layer_run(NULL, NULL) != TTFUSE_OK);
+static void keeps_a_message_for_each_thread() {
+  CHECK(ttfuse_layer_run(nullptr, nullptr) != TTFUSE_OK);
   pthread_t thread;
-  CHECK(pthread_create(&thread, NULL, fail_on_a_new_thread, NULL) == 0 && pthread_join(thread, NULL) == 0);
+  CHECK(pthread_create(&thread, nullptr, fail_on_a_new_thread, nullptr) == 0 && pthread_join(thread, nullptr) == 0);
   CHECK(strcmp(ttfuse_last_error(), "call is a null pointer") == 0);
 }
 
 int main(int argc, char** argv) {
   CHECK(argc == 2 && setenv("TTFUSE_TUNING_CACHE", "off", 1) == 0);
-  ttfuse_layer* layer = NULL;
-  CHECK_OK(ttfuse_layer_create(&kWeights, NULL, &layer));
+  ttfuse_layer* layer = nullptr;
+  CHECK_OK(ttfuse_layer_create(&kWeights, nullptr, &layer));
   runs_every_field_of_a_call(layer);
   describes_itself(layer);
   runs_and_tunes_its_tactics(layer);

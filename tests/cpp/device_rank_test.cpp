@@ -21,7 +21,7 @@ Values expected_rows(const TestLayer& source, const Sizes& declared, const Value
   for (int64_t token = 0; token < std::ssize(x) / source.shape.in_features(); ++token) {
     const int32_t rank = ranks[token % ranks.size()];
     const bool is_declared =
-        declared.empty() || std::ranges::count(declared, std::min<int64_t>(rank, source.shape.full_rank())) > 0;
+        declared.empty() || std::ranges::contains(declared, std::min<int64_t>(rank, source.shape.full_rank()));
     if (rank < 1 || !is_declared) {
       y.insert(y.end(), width, NAN);
       continue;

@@ -191,11 +191,8 @@ TEST_P(Clones, ShareTheirStateAndRunQuietlyOnManyThreads) {
 TEST(Instance, DoesNotRunAfterShapesWereRefused) {
   Instance tt = TTFields().instance();
   tt.set_inputs(Device::cpu(), {{Type::f32, {2, 96}}});
-  expect_error(
-      [&] {
-        tt.set_inputs(Device::cpu(), {{Type::f32, {2, 96}}, {Type::i32, {3}}});
-      },
-      "active_ranks has shape [3], expected one element or [2]");
+  expect_error([&] { tt.set_inputs(Device::cpu(), {{Type::f32, {2, 96}}, {Type::i32, {3}}}); },
+               "active_ranks has shape [3], expected one element or [2]");
   expect_error([&] { tt.run(nullptr, nullptr, nullptr, nullptr); }, "before its inputs' shapes were set");
 }
 

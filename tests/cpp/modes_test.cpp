@@ -47,11 +47,8 @@ TEST(Modes, BondsStopAtWhatTheModesCanUse) {
 }
 
 TEST(Modes, RefuseWhatCannotBeRight) {
-  expect_error(
-      [] {
-        choose_shape(64, 64, 4, Sizes{4, 8});
-      },
-      "in_modes [4, 8] multiply to 32, expected in_features, 64");
+  expect_error([] { choose_shape(64, 64, 4, Sizes{4, 8}); },
+               "in_modes [4, 8] multiply to 32, expected in_features, 64");
   expect_error([] { choose_shape(64, 64, 4, {}, Sizes{-8, -8}); }, "out_modes are [-8, -8]");
   expect_error([] { choose_shape(64, 64, 4, Sizes{8, 8}, Sizes{64}); }, "2 input modes and 1 output modes");
   expect_error([] { choose_shape(0, 64, 4); }, "in_features is 0");

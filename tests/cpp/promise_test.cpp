@@ -121,7 +121,7 @@ void expect_accurate_in_fp16(const TestLayer& source, Device device, const Value
   const Values expected = source.expected(x);
   std::vector<Tactic> seen;
   for (const Plan& plan : layer.engine().plans(std::ssize(x) / source.shape.in_features())) {
-    if (std::ranges::count(seen, plan.tactic) > 0) continue;
+    if (std::ranges::contains(seen, plan.tactic)) continue;
     seen.push_back(plan.tactic);
     EXPECT_LT(relative_error(run(layer, plan, x), expected), tolerance(DType::f16)) << to_string(plan);
   }

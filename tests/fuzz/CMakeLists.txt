@@ -13,5 +13,5 @@ foreach(parser npy plugin_fields safetensors shape_list tuning_cache)
     add_library(fuzz_${parser} OBJECT ${parser}.cpp)  # Only compiled, so that it keeps up with the library.
   endif()
   target_include_directories(fuzz_${parser} PRIVATE "${PROJECT_SOURCE_DIR}/src")
-  target_link_libraries(fuzz_${parser} PRIVATE ttfuse fmt::fmt-header-only)
+  target_link_libraries(fuzz_${parser} PRIVATE ttfuse fmt::fmt)
 endforeach()

@@ -29,7 +29,7 @@ std::vector<Field> valid_fields(const Definition& definition) {
                             {"out_modes", Type::i32, kTwos.data(), 2}, {"max_tt_rank", Type::i32, kTwos.data(), 1},
                             {"value", Type::f32, kValues.data(), 1},   {"pads", Type::i32, kTwos.data(), 2}};
   std::erase_if(fields, [&](const Field& field) {
-    return std::ranges::count(definition.attributes, field.name, &Attribute::name) == 0;
+    return !std::ranges::contains(definition.attributes, field.name, &Attribute::name);
   });
   return fields;
 }
@@ -75,7 +75,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   std::vector<Field> fields;
   while (!input.rest.empty()) fields.push_back(next_field(input, definition, memory));
   for (const Field& field : valid_fields(definition)) {
-    if (std::ranges::count(fields, field.name, &Field::name) == 0) fields.push_back(field);
+    if (!std::ranges::contains(fields, field.name, &Field::name)) fields.push_back(field);
   }
 
   bool reloading = false;

@@ -1,5 +1,5 @@
 add_executable(plugin_host build.cpp library.cpp main.cpp run.cpp ../cpp/allocation_count.cpp)
 target_include_directories(plugin_host PRIVATE "${PROJECT_SOURCE_DIR}/src" ../cpp)
 target_include_directories(plugin_host SYSTEM PRIVATE "${tensorrt_include}" ${CUDAToolkit_INCLUDE_DIRS})
-target_link_libraries(plugin_host PRIVATE ttfuse fmt::fmt-header-only nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
+target_link_libraries(plugin_host PRIVATE ttfuse fmt::fmt nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 target_compile_options(plugin_host PRIVATE $<$<CONFIG:Release>:-O1>)

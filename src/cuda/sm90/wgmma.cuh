@@ -19,8 +19,8 @@ class Wgmma {
   using AtomShape = cute::Shape<cute::_64, cute::Int<kWidth>, cute::_16>;
 
  private:
-  using FirstAtom = decltype(cute::SM90::GMMA::ss_op_selector < Value, Value, float, AtomShape<kTokens * kJ>, Major::K,
-                             kIsLeftFirst ? Major::MN : Major::K > ());
+  using FirstAtom = decltype(cute::SM90::GMMA::ss_op_selector<Value, Value, float, AtomShape<kTokens * kJ>, Major::K,
+                                                              kIsLeftFirst ? Major::MN : Major::K>());
   using SecondAtom = decltype(cute::SM90::GMMA::rs_op_selector<Value, Value, float, AtomShape<kN>>());
   using X = XTile<T, kTokens, kJ, kIsLeftFirst>;
 

@@ -57,8 +57,7 @@ void apply_gate(Draft& layer, size_t k) {
   const Tensor given = tensor_of({}, {layer.settings.number("threshold")});
   const double threshold = values_of(stored_as(given, gate.float_dtype().value()))[0];
   std::vector<double> factors = values_of(gate);
-  std::ranges::replace_if(
-      factors, [&](double value) { return value <= threshold; }, 0);
+  std::ranges::replace_if(factors, [&](double value) { return value <= threshold; }, 0);
   core = scaled(core, factors);
 }
 
@@ -128,8 +127,7 @@ void scale_by_alpha(Draft& layer) {
 }
 
 void scale_lora_b(Draft& layer) {
-  if (fmt::format(".{}.", layer.name).find(".lora_B.") != std::string::npos)
-    layer.scale = layer.settings.number("scale");
+  if (fmt::format(".{}.", layer.name).contains(".lora_B.")) layer.scale = layer.settings.number("scale");
 }
 
 }  // namespace ttfuse::importing

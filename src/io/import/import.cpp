@@ -15,7 +15,7 @@ LayerParts find_layers(const Tensors& tensors, const Source& source) {
     if (at == std::string::npos || (at > 0 && key[at - 1] != '.')) continue;
     const std::string_view rest = std::string_view(key).substr(at + source.stem.size());
     const bool is_number = !rest.empty() && rest.find_first_not_of("0123456789") == std::string_view::npos;
-    if (source.axes.empty() ? rest.find('.') == std::string_view::npos : is_number) {
+    if (source.axes.empty() ? !rest.contains('.') : is_number) {
       layers[key.substr(0, at == 0 ? 0 : at - 1)].push_back(key.substr(at));
     }
   }
@@ -34,7 +34,7 @@ void check_options(const ImportOptions& options, const Source& source, const Lay
   std::vector<std::string> taken{option_name("in_features"), option_name("out_features")};
   std::ranges::transform(source.settings, std::back_inserter(taken), option_name);
   for (const ImportSetting& setting : options.settings) {
-    require(std::ranges::count(taken, option_name(setting.name)) > 0, "{} takes no {}, only {}", source.name,
+    require(std::ranges::contains(taken, option_name(setting.name)), "{} takes no {}, only {}", source.name,
             option_name(setting.name), fmt::join(taken, ", "));
     check_pattern(setting.name, setting.layers);
   }

@@ -40,8 +40,7 @@ void write_rows(const uint64_t* words, cpu::Range range, const int64_t* shape, i
 
 constexpr auto kRowWriters = []<size_t... kIndex>(std::index_sequence<kIndex...>) {
   return std::array{write_rows<kIndex + 1>...};
-}
-(std::make_index_sequence<kMaxAxes>{});
+}(std::make_index_sequence<kMaxAxes>{});
 
 }  // namespace
 

@@ -1,7 +1,7 @@
 #include "ttfuse/ops/dim.hpp"
 
+#include <algorithm>
 #include <limits>
-#include <numeric>
 
 #include "tt/check.hpp"
 
@@ -82,7 +82,7 @@ int64_t Dim::evaluate(const std::function<int64_t(int64_t)>& count_of) const {
   return count;
 }
 
-Dim product(const Dims& dims) { return std::accumulate(dims.begin(), dims.end(), Dim(1), std::multiplies{}); }
+Dim product(const Dims& dims) { return std::ranges::fold_left(dims, Dim(1), std::multiplies{}); }
 
 std::string to_string(const Dims& dims) {
   std::vector<std::string> texts;

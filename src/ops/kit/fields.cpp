@@ -36,7 +36,7 @@ void read(const Field& field, Reals& value) {
   }
   Integers integers;
   read(field, integers);
-  value.assign(integers.begin(), integers.end());
+  value.assign_range(integers);
 }
 
 template <class Number>
@@ -52,7 +52,7 @@ void read(const Field& field, std::string& value) {
   const auto* text = static_cast<const char*>(field.data);
   value.assign(text, text + field.count);
   if (value.ends_with('\0')) value.pop_back();
-  require(value.find('\0') == std::string::npos, "the field '{}' has a NUL inside its text", field.name);
+  require(!value.contains('\0'), "the field '{}' has a NUL inside its text", field.name);
 }
 
 void read(const Field& field, WeightArray& value) {
@@ -79,7 +79,7 @@ struct FieldOf {
 };
 
 void check_known(const Definition& definition, const Field& field) {
-  if (std::ranges::count(definition.attributes, field.name, &Attribute::name) > 0) return;
+  if (std::ranges::contains(definition.attributes, field.name, &Attribute::name)) return;
   std::vector<std::string_view> names;
   for (const Attribute& attribute : definition.attributes) names.emplace_back(attribute.name);
   fail(ErrorKind::invalid_argument, "there is a field {:?}, expected one of {}", field.name, names);

@@ -83,7 +83,7 @@ const Definition& Registry::add(Definition definition) {
   require(definition.create != nullptr, "{} has no create function", definition.full_name());
   check_arguments(definition);
   check_outputs(definition);
-  require(std::ranges::count(definitions_, definition.full_name(), &Definition::full_name) == 0,
+  require(!std::ranges::contains(definitions_, definition.full_name(), &Definition::full_name),
           "{} is already registered", definition.full_name());
   return definitions_.emplace_back(std::move(definition));
 }

@@ -29,7 +29,7 @@ std::vector<int32_t> tactic_numbers(const Engine& engine, const Call& call) {
   if (call.rank_source != RankSource::host) return numbers;
   for (const Plan& plan : engine.tactics(call)) {
     const int32_t number = number_of(plan, engine.device());
-    if (plan.workspace_bytes <= call.workspace_bytes && std::ranges::count(numbers, number) == 0)
+    if (plan.workspace_bytes <= call.workspace_bytes && !std::ranges::contains(numbers, number))
       numbers.push_back(number);
   }
   return numbers;
