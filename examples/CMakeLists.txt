@@ -5,6 +5,7 @@ if(PROJECT_IS_TOP_LEVEL)
   find_package(ttfuse 0.1 REQUIRED)
 endif()
 
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)  # GCC 16's scan fails on a header whose path is not ASCII.
 # The oldest standards that the headers take.
 set(CMAKE_C_STANDARD 99)
 set(CMAKE_CXX_STANDARD 20)

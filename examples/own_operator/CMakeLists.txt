@@ -3,6 +3,8 @@ cmake_minimum_required(VERSION 4.4)
 project(acme LANGUAGES CXX)
 find_package(ttfuse REQUIRED)
 
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)  # GCC 16's scan fails on a header whose path is not ASCII.
+
 add_library(acme MODULE window_mean.cpp)
 target_link_libraries(acme PRIVATE ttfuse::ttfuse $<TARGET_NAME_IF_EXISTS:ttfuse::tensorrt>)
 

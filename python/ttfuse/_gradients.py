@@ -105,7 +105,7 @@ def linear_with_grad(x: Tensor, cores: list[Tensor], *others: Any) -> Any:
     """The operator of that name, which tracers need, or its quicker twin."""
     if torch.compiler.is_compiling() or torch._C._is_tracing():
         return ops.linear_with_grad(x, cores, *others)
-    return _EagerLinear.apply(x, *others, *cores)  # type: ignore[no-untyped-call]
+    return _EagerLinear.apply(x, *others, *cores)
 
 
 def _fake_backward(y_grad: Tensor, x: Tensor | None, cores: list[Tensor], *others: Any) -> list[Tensor]:

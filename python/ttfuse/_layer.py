@@ -153,7 +153,7 @@ class TTLinear(TTModule):
         cores: Any = self._modules["cores"]
         held, own = cores._parameters, self._parameters
         names = map(str, range(cores._size))
-        bias = own["bias"] if "bias" in own else self.bias
+        bias = own["bias"] if "bias" in own else self.bias  # get() would always evaluate self.bias.
         return [held[name] if name in held else getattr(cores, name) for name in names], bias
 
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:

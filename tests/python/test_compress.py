@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from huggingface_hub import snapshot_download
+from huggingface_hub import constants, snapshot_download
 from safetensors.torch import load_file, save_file
 from torch import nn
 from transformers import AutoModel, AutoModelForCausalLM
@@ -133,7 +133,10 @@ def test_a_published_file_with_no_prefix_and_an_old_buffer_loads(tmp_path):
 
 @pytest.fixture(scope="module")
 def distilgpt2():
-    return snapshot_download("distilbert/distilgpt2", allow_patterns=["*.json", "*.txt", "model.safetensors"])
+    with pytest.MonkeyPatch.context() as patch:
+        # The hub's client overflows on a timeout of weeks, which is how an environment says "none".
+        patch.setattr(constants, "HF_HUB_ETAG_TIMEOUT", min(constants.HF_HUB_ETAG_TIMEOUT, 3600))
+        return snapshot_download("distilbert/distilgpt2", allow_patterns=["*.json", "*.txt", "model.safetensors"])
 
 
 def test_distilgpt2_is_not_ruined_by_default(distilgpt2, tmp_path):

@@ -1,6 +1,7 @@
 """Every function that takes a path opens what the command line opens, and what torch.save writes."""
 
 import json
+import pickle
 
 import pytest
 import torch
@@ -39,11 +40,22 @@ def save_shards(state, folder, stem):
 def test_every_way_to_store_a_model_reads_the_same(read, state, folder):
     save_file(state, folder / "no suffix")
     torch.save(state, folder / "zip.pt")
-    torch.save(state, folder / "old.bin", _use_new_zipfile_serialization=False)
     index = folder / "weights.safetensors.index.json"
     index.write_text(json.dumps({"weight_map": save_shards(state, folder, "weights")}, indent=2), encoding="utf-8-sig")
     save_file({"0.bias": torch.zeros(8)}, folder / "model-stale.safetensors")
-    for path in (folder / "no suffix", folder / "zip.pt", folder / "old.bin", index, folder):
+    for path in (folder / "no suffix", folder / "zip.pt", index, folder):
+        torch.testing.assert_close(dict(read(path)), state, rtol=0, atol=0.02)
+
+
+@every_reader
+def test_the_format_before_zip_is_read_only_if_pytorch_can_do_so_safely(read, state, folder):
+    torch.save(state, path := folder / "old.bin", _use_new_zipfile_serialization=False)
+    try:
+        torch.load(path, weights_only=True)
+    except pickle.UnpicklingError:
+        with pytest.raises(pickle.UnpicklingError, match="not in the zipfile format"):
+            read(path)
+    else:
         torch.testing.assert_close(dict(read(path)), state, rtol=0, atol=0.02)
 
 

@@ -127,6 +127,7 @@ def test_a_layer_compiles_for_tokens_that_the_data_selects(make_layer):
 
 
 @pytest.mark.parametrize("with_gradients", [True, False])
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this PyTorch has no torch.jit.trace")
 @pytest.mark.filterwarnings("ignore:`torch.jit.trace:DeprecationWarning")
 def test_jit_trace_passes_its_check_and_keeps_gradients(make_layer, with_gradients):
     model = torch.nn.Sequential(ttfuse.TTLinear(8, IN_FEATURES), make_layer(*random_weights()))
