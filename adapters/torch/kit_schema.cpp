@@ -69,6 +69,7 @@ std::string name_of(const ops::Definition& definition, Entry entry) {
 
 std::vector<Parameter> parameters_of(const ops::Definition& definition, Entry entry) {
   std::vector<Parameter> parameters;
+  parameters.reserve(definition.inputs.size());
   for (size_t i = 0; i < definition.inputs.size(); ++i) parameters.push_back({Kind::input, i});
   if (entry == Entry::outputs) parameters = {{Kind::described_inputs}};
   if (entry != Entry::prepare && has_weights(definition)) parameters.push_back({Kind::state});

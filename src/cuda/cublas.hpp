@@ -60,7 +60,7 @@ struct Operation : cublasLtMatmulDescOpaque_t {
 
   template <class Value>
   void set(cublasLtMatmulDescAttributes_t attribute, Value value) {
-    TTFUSE_CUBLAS(cublasLtMatmulDescSetAttribute, this, attribute, &value, sizeof(Value));
+    TTFUSE_CUBLAS(cublasLtMatmulDescSetAttribute, this, attribute, static_cast<const void*>(&value), sizeof(Value));
   }
 };
 

@@ -1,3 +1,4 @@
+#include <ranges>
 #include <set>
 
 #include "io/json_file.hpp"
@@ -66,8 +67,7 @@ ModelFiles read_shards(const fs::path& index) {
 }  // namespace
 
 std::vector<fs::path> ModelFiles::paths() const {
-  std::vector<fs::path> all;
-  for (const TensorFile& shard : shards) all.push_back(shard.path);
+  auto all = shards | std::views::transform(&TensorFile::path) | std::ranges::to<std::vector>();
   if (!index.empty()) all.push_back(index);
   return all;
 }

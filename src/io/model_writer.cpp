@@ -28,7 +28,8 @@ void write_shard(OutputFile& file, const TensorFile& shard, const ModelFiles& in
   size_t pending = 0;
   for (const Tensor* tensor : in_data_order(shard.tensors)) {
     write_mapped(file, tensor->bytes);
-    if ((pending += tensor->bytes.size()) < kBytesBetweenDrops) continue;
+    pending += tensor->bytes.size();
+    if (pending < kBytesBetweenDrops) continue;
     for (const TensorFile& source : input.shards) drop_pages(source);
     pending = 0;
   }

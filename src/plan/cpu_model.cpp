@@ -140,7 +140,7 @@ double CpuModel::half_cycles(const Problem& problem, const Factoring& factors, S
   const auto& cores = problem.shape.cores();
   double multiply_adds = 0;
   double entries = 1;
-  const auto walk = [&](auto core, auto end) {
+  const auto walk = [&](auto core, const auto& end) {
     for (; core != end; ++core) {
       multiply_adds += entries * static_cast<double>(core->sliced(problem.rank).elements());
       entries *= static_cast<double>(core->out_mode * core->in_mode);

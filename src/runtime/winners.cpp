@@ -15,7 +15,7 @@ std::filesystem::path path_in_environment(const char* name) {
 }  // namespace
 
 std::optional<std::filesystem::path> tuning_cache_path() {
-  const std::filesystem::path named = path_in_environment("TTFUSE_TUNING_CACHE");
+  std::filesystem::path named = path_in_environment("TTFUSE_TUNING_CACHE");
   if (named == "off") return {};
   if (!named.empty()) return named;
   // The XDG specification has a relative path ignored.

@@ -183,6 +183,7 @@ TEST_P(Clones, ShareTheirStateAndRunQuietlyOnManyThreads) {
   };
   {
     std::vector<std::jthread> threads;
+    threads.reserve(states.size());
     for (size_t thread = 0; thread < states.size(); ++thread) threads.emplace_back(work, thread);
   }
   EXPECT_THAT(states, testing::Each(testing::AllOf(testing::NotNull(), states[0])));

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <ranges>
 
 #include "tt/check.hpp"
 
@@ -80,8 +81,7 @@ struct FieldOf {
 
 void check_known(const Definition& definition, const Field& field) {
   if (std::ranges::contains(definition.attributes, field.name, &Attribute::name)) return;
-  std::vector<std::string_view> names;
-  for (const Attribute& attribute : definition.attributes) names.emplace_back(attribute.name);
+  const auto names = definition.attributes | std::views::transform(&Attribute::name);
   fail(ErrorKind::invalid_argument, "there is a field {:?}, expected one of {}", field.name, names);
 }
 

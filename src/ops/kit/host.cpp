@@ -1,6 +1,7 @@
 #include "ttfuse/ops/host.hpp"
 
 #include <algorithm>
+#include <ranges>
 
 #include "ops/cuda/device.hpp"
 #include "tt/check.hpp"
@@ -76,9 +77,10 @@ std::span<const Format> formats_after(const Definition& definition, const auto& 
     require(inputs[i].type != Type::absent, "the input '{}' is missing", definition.inputs[i].name);
   if (const Combination* found = first_that_fits(definition, inputs))
     return std::span(*found).subspan(definition.inputs.size());
-  std::vector<std::string> allowed;
-  for (const Combination& combination : definition.combinations)
-    allowed.push_back(text_of(std::span(combination).first(inputs.size())));
+  const auto text_of_inputs = [&](const Combination& formats) {
+    return text_of(std::span(formats).first(inputs.size()));
+  };
+  const auto allowed = definition.combinations | std::views::transform(text_of_inputs);
   fail(ErrorKind::invalid_argument, "the inputs are {}, expected {}", text_of(inputs), fmt::join(allowed, " or "));
 }
 
