@@ -1,9 +1,10 @@
 # The compilers and the language standards.
-set(oldest_GNU 16)
-set(oldest_Clang 22)
-if(CMAKE_CXX_COMPILER_VERSION VERSION_LESS "${oldest_${CMAKE_CXX_COMPILER_ID}}")
-  message(FATAL_ERROR "${CMAKE_CXX_COMPILER} is version ${CMAKE_CXX_COMPILER_VERSION}, expected GCC ${oldest_GNU} or "
-                      "Clang ${oldest_Clang}, or later. Name one in CC and CXX, and use a new build folder.")
+set(TTFUSE_OLDEST_GNU 16 CACHE STRING "The oldest version that is accepted")
+set(TTFUSE_OLDEST_Clang 22 CACHE STRING "The oldest version that is accepted")
+if(CMAKE_CXX_COMPILER_VERSION VERSION_LESS "${TTFUSE_OLDEST_${CMAKE_CXX_COMPILER_ID}}")
+  message(FATAL_ERROR "${CMAKE_CXX_COMPILER} is version ${CMAKE_CXX_COMPILER_VERSION}, expected at least "
+                      "GCC ${TTFUSE_OLDEST_GNU} or Clang ${TTFUSE_OLDEST_Clang}. Name one in CC and CXX, and use a new "
+                      "build folder.")
 endif()
 set(CMAKE_C_STANDARD 23)
 set(CMAKE_C_STANDARD_REQUIRED ON)

@@ -1,5 +1,5 @@
 # Each library is found if installed, and otherwise downloaded at a pinned release: prebuilt from conda-forge where
-# micromamba is at hand, or as source.
+# micromamba is at hand, or as source. Each pin is the latest that its origin has, so the two can differ.
 include(FetchContent)
 
 set(TTFUSE_DEPS_DIR "${CMAKE_BINARY_DIR}/deps" CACHE PATH "Where micromamba puts the libraries")
@@ -44,7 +44,7 @@ ttfuse_dependency(hwy 1.4 libhwy=1.4.0 google/highway/archive/refs/tags/1.4.0)
 if(NOT TARGET hwy::hwy)
   add_library(hwy::hwy ALIAS hwy)
 endif()
-ttfuse_dependency(fmt 12.2 fmt=12.2.0 fmtlib/fmt/archive/refs/tags/12.2.0)
+ttfuse_dependency(fmt 12.2 fmt=12.2.0 fmtlib/fmt/archive/refs/tags/12.2.1)
 ttfuse_dependency(nlohmann_json 3.12 nlohmann_json=3.12.0 nlohmann/json/archive/refs/tags/v3.12.0)
 ttfuse_dependency(CLI11 2.7 cli11=2.7.2 CLIUtils/CLI11/archive/refs/tags/v2.7.2)
 ttfuse_header_dependency(Eigen3 5 eigen=5.0.1 eigen-mirror/eigen/archive/refs/tags/5.0.1 Eigen3::Eigen .)
@@ -52,6 +52,6 @@ if(TTFUSE_TESTS)
   ttfuse_dependency(GTest 1.18 gtest=1.18.0 google/googletest/archive/refs/tags/v1.18.0)
 endif()
 if(TTFUSE_CUDA)
-  ttfuse_header_dependency(NvidiaCutlass 4.3 cutlass=4.3.5 NVIDIA/cutlass/archive/refs/tags/v4.3.5
+  ttfuse_header_dependency(NvidiaCutlass 4.3 cutlass=4.3.5 NVIDIA/cutlass/archive/refs/tags/v4.9.1
                            nvidia::cutlass::cutlass include)
 endif()
