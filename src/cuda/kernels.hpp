@@ -49,7 +49,7 @@ void launch_chain(const Job& job);
 /// Writes W as out_features rows of `pitch` elements. Returns the scales that it lacks, if any: the pack's, or for a
 /// rank on the device those that it writes to `room`.
 const PackScales* launch_form_dense(const Job& job, void* dense, int64_t pitch, PackScales* room);
-/// Adds `bias` and `residual`, if any, to y in place, and applies the call's activation.
-void launch_epilogue(const Job& job, const void* bias, const void* residual);
+/// Writes y from `product`, which may be y itself, with `bias` and `residual`, if any, and the call's activation.
+void launch_epilogue(const Job& job, const void* product, int64_t pitch, const void* bias, const void* residual);
 
 }  // namespace ttfuse::cuda

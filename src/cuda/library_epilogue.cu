@@ -1,4 +1,7 @@
-// What a library GEMM leaves undone. It has no exact GELU and no SiLU, and the scaled GEMM adds nothing.
+// What a library GEMM leaves undone. It has no exact GELU and no SiLU, the scaled GEMM adds nothing, and the fast
+// kernels write only aligned rows.
+#include <cutlass/fast_math.h>
+
 #include "cuda/epilogue.cuh"
 
 namespace ttfuse::cuda {
@@ -9,11 +12,13 @@ constexpr int kValuesPerThread = 8;
 
 template <class T>
 struct EpilogueParams {
+  const T* product;
   T* y;
   const T* bias;
   const T* residual;
   int64_t count;
-  uint32_t features;
+  cutlass::FastDivmod features;
+  int padding;  ///< Of each row of the product.
   Activation activation;
 };
 
@@ -26,12 +31,12 @@ __global__ __launch_bounds__(kThreads) void epilogue_kernel(const EpilogueParams
     for (int i = 0; i < kValuesPerThread; ++i)
       values[i] += first + i * kThreads < p.count ? float(value_at(i * kThreads)) : 0;
   };
-  add([&](int ahead) { return p.y[first + ahead]; });
+  const int64_t token = first / p.features.divisor;
+  const int feature = first - token * p.features.divisor;
+  const T* const product = p.product + first + token * p.padding;
+  add([&](int ahead) { return product[ahead + p.features.div(feature + ahead) * p.padding]; });
   if (p.residual != nullptr) add([&](int ahead) { return p.residual[first + ahead]; });
-  if (p.bias != nullptr) {
-    const uint32_t feature = first % p.features;
-    add([&](int ahead) { return p.bias[(feature + ahead) % p.features]; });
-  }
+  if (p.bias != nullptr) add([&](int ahead) { return p.bias[p.features.rem(feature + ahead)]; });
   activate(p.activation, values);
 #pragma unroll
   for (int i = 0; i < kValuesPerThread; ++i) {
@@ -41,15 +46,17 @@ __global__ __launch_bounds__(kThreads) void epilogue_kernel(const EpilogueParams
 
 }  // namespace
 
-void launch_epilogue(const Job& job, const void* bias, const void* residual) {
+void launch_epilogue(const Job& job, const void* product, int64_t pitch, const void* bias, const void* residual) {
   const Call& call = job.call;
-  if (bias == nullptr && residual == nullptr && call.activation == Activation::none) return;
+  if (product == call.y && bias == nullptr && residual == nullptr && call.activation == Activation::none) return;
   with_element(job.operands.dtype, [&]<class T>(T) {
-    const EpilogueParams<T> params{static_cast<T*>(call.y),
+    const EpilogueParams<T> params{static_cast<const T*>(product),
+                                   static_cast<T*>(call.y),
                                    static_cast<const T*>(bias),
                                    static_cast<const T*>(residual),
                                    call.tokens * job.out_features(),
-                                   static_cast<uint32_t>(job.out_features()),
+                                   cutlass::FastDivmod(job.out_features()),
+                                   static_cast<int>(pitch - job.out_features()),
                                    call.activation};
     launch<epilogue_kernel<T>>({dim3(ceil_div(params.count, kThreads * kValuesPerThread)), kThreads}, call.stream,
                                params);

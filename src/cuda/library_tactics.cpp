@@ -24,10 +24,9 @@ void run_library_tactic(const LibraryGemm& library, const Job& job) {
             .addend = call.residual};
   const bool rebuilds = job.plan.tactic == Tactic::rebuild;
   const int64_t terms = job.plan.factors.terms;
-  const GemmWorkspace layout(rebuilds        ? last.columns
-                             : job.plan.pack ? last.rows
-                                             : 0,
-                             rebuilds ? last.depth : terms, dtype);
+  const int64_t padded_outputs = job.plan.tiling.n;
+  const GemmWorkspace layout = rebuilds ? GemmWorkspace::of_rebuild(job.plan, dtype)
+                                        : GemmWorkspace(job.plan.pack ? last.rows : 0, terms, dtype);
   std::byte* const start = library_aligned(call.workspace);
   std::byte* matrix = nullptr;
   std::span<std::byte> spare;
@@ -43,7 +42,15 @@ void run_library_tactic(const LibraryGemm& library, const Job& job) {
       last.b_pitch = layout.pitch;
       if (job.plan.compute && suits_fp4(last)) {
         multiply_in_fp4(*job.operands.scaled_gemm, last, reinterpret_cast<float*>(start), spare, call.stream);
-        return launch_epilogue(job, last.bias, last.addend);
+        return launch_epilogue(job, call.y, last.c_pitch, last.bias, last.addend);
+      }
+      if (padded_outputs > 0) {
+        // W's extra rows hold anything. They reach only columns that are dropped.
+        last.c = start + layout.product;
+        last.columns = last.c_pitch = padded_outputs;
+        last.bias = last.addend = nullptr;
+        library.run(last, spare, call.stream);
+        return launch_epilogue(job, last.c, last.c_pitch, job.operands.bias, call.residual);
       }
     } else {
       const auto [first, second, elements] = placement_of(job.layout());
@@ -60,7 +67,7 @@ void run_library_tactic(const LibraryGemm& library, const Job& job) {
     }
   }
   library.run(last, spare, call.stream);
-  launch_epilogue(job, nullptr, nullptr);
+  launch_epilogue(job, call.y, last.c_pitch, nullptr, nullptr);
 }
 
 }  // namespace ttfuse::cuda

@@ -1,6 +1,7 @@
 // Aligns and reorders short rows, for the kernels and GEMMs of the backward pass.
 #include <cutlass/fast_math.h>
 
+#include "cuda/axis.cuh"
 #include "cuda/launch.cuh"
 #include "cuda/vector.cuh"
 
@@ -16,19 +17,16 @@ struct PadParams {
   Piece* to;
   int count, columns;
   bool is_aligned;
-  cutlass::FastDivmod row_pieces, low_rows, middle_rows;
-  int64_t low_stride, middle_stride, high_stride;
+  cutlass::FastDivmod row_pieces;
+  Axis rows;
 };
 
 __global__ __launch_bounds__(kThreads) void pad_rows_kernel(const PadParams p) {
   const int index = blockIdx.x * kThreads + threadIdx.x;
   if (index >= p.count) return;
-  int row, in_row, above, low, middle, high;
+  int row, in_row;
   p.row_pieces(row, in_row, index);
-  p.low_rows(above, low, row);
-  p.middle_rows(high, middle, above);
-  const uint16_t* from =
-      p.from + high * p.high_stride + middle * p.middle_stride + low * p.low_stride + in_row * kPiece;
+  const uint16_t* from = p.from + p.rows.offset(row) + in_row * kPiece;
   Piece piece;
   if (p.is_aligned) {
     piece = *reinterpret_cast<const Piece*>(from);
@@ -52,11 +50,7 @@ void launch_pad_rows(const RowPadding& padding, Stream stream) {
       .columns = columns,
       .is_aligned = common_alignment(from.data, 2 * (columns | high.stride | middle.stride | low.stride)) == 16,
       .row_pieces = cutlass::FastDivmod(row_pieces),
-      .low_rows = cutlass::FastDivmod(low.count),
-      .middle_rows = cutlass::FastDivmod(middle.count),
-      .low_stride = low.stride,
-      .middle_stride = middle.stride,
-      .high_stride = high.stride};
+      .rows = Axis(from.rows)};
   launch<pad_rows_kernel>({dim3(ceil_div(params.count, kThreads)), kThreads}, stream, params);
 }
 

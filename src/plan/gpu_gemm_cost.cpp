@@ -95,10 +95,21 @@ void for_each_rebuild_plan(const GpuCase& c, const Visitor<Plan>& visit) {
                                static_cast<double>(steps) / c.gpu.sm_count);
   const double stores = c.fit.form_memory_scale * c.misalignment(f.j) *
                         static_cast<double>(inputs * outputs * c.element_bytes()) / c.gpu.memory_bytes_per_us;
-  const double us = c.fit.form_launch_us + overlapped(products, stores) + gemm_us(c, inputs, outputs);
-  Plan plan = library_plan(c, Tactic::rebuild, us, outputs, inputs);
-  plan.flops = 2 * static_cast<double>(inputs * outputs) * static_cast<double>(c.problem.tokens + f.terms);
+  const auto plan_with = [&](const Tiling& tiling, double product_us) {
+    Plan plan = c.plan(Tactic::rebuild, tiling, c.fit.form_launch_us + overlapped(products, stores) + product_us, 0);
+    plan.workspace_bytes = GemmWorkspace::of_rebuild(plan, c.problem.dtype).total;
+    plan.flops = 2 * static_cast<double>(inputs * outputs) * static_cast<double>(c.problem.tokens + f.terms);
+    return plan;
+  };
+  const Plan plan = plan_with({}, gemm_us(c, inputs, outputs));
   visit(plan);
+  // The library's fast kernels write only aligned rows, which can be worth one more pass over y.
+  const int64_t padded = round_up(outputs, 8);
+  if (c.element_bytes() == 2 && padded != outputs && std::in_range<int>(padded)) {
+    const double pass_us = c.fit.unpad_launch_us + c.fit.unpad_memory_scale * 2 * c.element_bytes() *
+                                                       real(c.problem.tokens * outputs) / c.gpu.memory_bytes_per_us;
+    visit(plan_with({.n = static_cast<int>(padded)}, gemm_us(c, inputs, padded) + pass_us));
+  }
   // The scaled GEMM takes rows of whole 16 bytes.
   const bool suits_fp4 = c.element_bytes() == 2 && inputs % 32 == 0 && outputs % 8 == 0 && !c.has_device_ranks();
   if (c.problem.compute == Format::nvfp4 && suits_fp4) visit(in_fp4(c, plan));

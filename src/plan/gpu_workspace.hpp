@@ -2,6 +2,7 @@
 #pragma once
 
 #include "formats/block.hpp"
+#include "ttfuse/plan.hpp"
 #include "ttfuse/scaled_gemm.hpp"
 
 namespace ttfuse {
@@ -13,17 +14,25 @@ inline std::byte* library_aligned(void* workspace) {
   return static_cast<std::byte*>(workspace) + -reinterpret_cast<uintptr_t>(workspace) % kLibraryAlignment;
 }
 
-/// The workspace of a library tactic: a few scales, one matrix, such as W or the hidden values, and the library's own.
+/// The workspace of a library tactic: a few scales, one matrix, such as W or the hidden values, any padded product, and
+/// the library's own.
 struct GemmWorkspace {
   static constexpr size_t kMatrix = kLibraryAlignment;
   static constexpr size_t kLibraryBytes = size_t{1} << 20;
   int64_t pitch;
-  size_t library, total;
+  size_t product, library, total;
 
-  constexpr GemmWorkspace(int64_t rows, int64_t columns, DType dtype)
+  constexpr GemmWorkspace(int64_t rows, int64_t columns, DType dtype, int64_t product_values = 0)
       : pitch(round_up(columns, 8)),
-        library(kMatrix + round_up(rows * pitch * size_of(dtype), kLibraryAlignment)),
+        product(kMatrix + round_up(rows * pitch * size_of(dtype), kLibraryAlignment)),
+        library(product + round_up(product_values * size_of(dtype), kLibraryAlignment)),
         total(kLibraryAlignment + library + kLibraryBytes) {}
+
+  /// The tiling's n, if any, is the padded width of the product.
+  static constexpr GemmWorkspace of_rebuild(const Plan& plan, DType dtype) {
+    const Factoring& f = plan.factors;
+    return {std::max<int64_t>(f.m * f.n, plan.tiling.n), f.k * f.j, dtype, plan.tokens * plan.tiling.n};
+  }
 };
 
 /// That of a scaled GEMM: the unpacked a, the unpacked b and then the library's part.

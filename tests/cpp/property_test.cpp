@@ -123,6 +123,18 @@ TEST_P(Property, UnusualLayersMatchTheDenseProduct) {
   }
 }
 
+TEST_P(Property, APaddedProductGivesRowsOfAnyWidth) {
+  if (!GetParam().is_cuda()) GTEST_SKIP() << "only a GPU pads its product";
+  for (int seed = 0; seed < 12; ++seed) {
+    std::mt19937 random(seed);
+    const Shape shape = shape_of({2, 392}, {pick(random, {1, 3, 20, 151}), pick(random, {1, 15})}, {3});
+    const TestLayer layer(random, shape, seed % 2 == 0 ? DType::bf16 : DType::f16, seed % 3 > 0);
+    const auto is_padded = [](const Plan& plan) { return plan.tactic == Tactic::rebuild && plan.tiling.n > 0; };
+    ASSERT_TRUE(std::ranges::any_of(layer.prepare({.device = GetParam()}).engine().plans(301), is_padded));
+    check_plans(random, layer, GetParam(), 301, kFullRank, true, 2);
+  }
+}
+
 TEST_P(Property, BorrowedStridedCoresMatchTheDenseProduct) {
   for (int seed = 0; seed < 30; ++seed) {
     std::mt19937 random(seed);
