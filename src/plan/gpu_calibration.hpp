@@ -3,7 +3,7 @@
 namespace ttfuse {
 
 /// The cost model's constants, fitted to an H100 by benchmarks/calibrate, except those of merging, of
-/// training, of unpadding and of FP32 GEMMs, which are set from single timings. Times are SM cycles unless named
+/// training, of unaligned GEMMs and of FP32 GEMMs, which are set from single timings. Times are SM cycles unless named
 /// otherwise.
 struct GpuCalibration {
   double sm_bytes_per_cycle = 148.1;  ///< From L2 into one SM.
@@ -73,6 +73,7 @@ struct GpuCalibration {
   double gemm_float_launch_us = 6;
   double gemm_float_rate = 105;
   double gemm_memory_scale = 1.034;
+  double gemm_unaligned_depth = 9;  ///< For each input.
   double unpad_launch_us = 1.5;
   double unpad_memory_scale = 1.3;
   double form_launch_us = 1.117;

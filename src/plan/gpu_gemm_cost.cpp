@@ -101,11 +101,14 @@ void for_each_rebuild_plan(const GpuCase& c, const Visitor<Plan>& visit) {
     plan.flops = 2 * static_cast<double>(inputs * outputs) * static_cast<double>(c.problem.tokens + f.terms);
     return plan;
   };
-  const Plan plan = plan_with({}, gemm_us(c, inputs, outputs));
-  visit(plan);
-  // The library's fast kernels write only aligned rows, which can be worth one more pass over y.
+  // The library's fast kernels write only aligned rows, which can be worth one more pass over y. Its others do not
+  // split the depth, so few outputs leave them with a long sum on a few SMs.
   const int64_t padded = round_up(outputs, 8);
-  if (c.element_bytes() == 2 && padded != outputs && std::in_range<int>(padded)) {
+  const bool is_unaligned = c.element_bytes() == 2 && padded != outputs;
+  const double depth_us = is_unaligned ? c.fit.gemm_launch_us + c.us(c.fit.gemm_unaligned_depth * real(inputs)) : 0;
+  const Plan plan = plan_with({}, std::max(gemm_us(c, inputs, outputs), depth_us));
+  visit(plan);
+  if (is_unaligned) {
     const double pass_us = c.fit.unpad_launch_us + c.fit.unpad_memory_scale * 2 * c.element_bytes() *
                                                        real(c.problem.tokens * outputs) / c.gpu.memory_bytes_per_us;
     visit(plan_with({.n = static_cast<int>(padded)}, gemm_us(c, inputs, padded) + pass_us));
