@@ -55,7 +55,8 @@ void check(std::mt19937& random, const TestLayer& source, const Layer& layer, co
                      .workspace_bytes = workspace.size(),
                      .rank_source = from,
                      .device_ranks = reinterpret_cast<const int32_t*>(on_device.data())});
-    Values found = output.read();
+    Values found;
+    ASSERT_NO_THROW(found = output.read()) << to_string(source.shape) << "\n" << to_string(plan);
     Values wanted = expected;
     for (size_t i = 0; i < found.size(); ++i) {
       ASSERT_EQ(std::isnan(found[i]), std::isnan(wanted[i])) << to_string(source.shape) << "\n" << to_string(plan);
