@@ -1,6 +1,8 @@
 // From FP32 sums to y: bias, residual, activation and one rounding.
 #pragma once
 
+#include <numeric>
+
 #include "cuda/launch.cuh"
 #include "cuda/warp_mma.cuh"
 
@@ -27,6 +29,26 @@ __device__ void activate(Activation activation, T (&values)[kCount]) {
   if (activation == Activation::relu) return apply([](float value) { return value < 0 ? 0 : value; });
   if (activation == Activation::gelu) return apply([](float value) { return gelu(value); });
   apply([](float value) { return __fdividef(value, 1 + __expf(-value)); });
+}
+
+/// The same for many runs of T, in short code: the runs move through the front of the array.
+template <class T, class Run, int kCount>
+__device__ void activate_in_turn(Activation activation, Run (&runs)[kCount]) {
+  if (activation == Activation::none) [[likely]]
+    return;
+  constexpr int kAtOnce = std::gcd(kCount, int{8 / sizeof(Run)});
+#pragma unroll 1
+  for (int done = 0; done < kCount; done += kAtOnce) {
+    Run front[kAtOnce];
+#pragma unroll
+    for (int i = 0; i < kAtOnce; ++i) front[i] = runs[i];
+    T values[sizeof(front) / sizeof(T)];
+    memcpy(values, front, sizeof(front));
+    activate(activation, values);
+    memcpy(front, values, sizeof(front));
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) runs[i] = i + kAtOnce < kCount ? runs[i + kAtOnce] : front[i + kAtOnce - kCount];
+  }
 }
 
 /// y, with each token a row-major matrix.

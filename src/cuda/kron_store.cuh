@@ -13,6 +13,10 @@ __device__ inline void sync_warpgroup(int group) {
   asm volatile("bar.sync %0, %1;" ::"r"(group + 1), "n"(kWarpgroupThreads) : "memory");
 }
 
+__host__ __device__ constexpr int largest_divisor(int count, int most) {
+  return count % most == 0 ? most : largest_divisor(count, most - 1);
+}
+
 /// A 64 x kN patch for each of kTokens tokens. Sums 4 i to 4 i + 3 of a thread are rows m and m + 8, and columns
 /// 8 i + n and the next.
 template <class T, int kTokens, int kN, bool kLeftFirst>
@@ -49,7 +53,10 @@ class KronStore {
       }
       sync_warpgroup(group);
       if (output.alignment < 16) {
-        drain_singly(staged, token + done);
+        if (sizeof(T) == 4 || output.alignment >= 4)
+          drain_unaligned<uint32_t>(staged, token + done);
+        else if constexpr (sizeof(T) == 2)
+          drain_unaligned<T>(staged, token + done);
       } else if (output.activation == Activation::none) {
         drain(staged, token + done);
       } else {
@@ -149,76 +156,66 @@ class KronStore {
     for (int i = 0; i < kN / 2; ++i) shared_at<T>(own + staged_at(i / 2 % 2 * 8, i / 4 * 8 + i % 2)) = T(scale * y[i]);
   }
 
-  /// The common case. It is unrolled, with all its loads first, as the tensor cores may be waiting for it.
+  /// The common case.
   __device__ void drain(uint32_t staged, int token) const {
-    constexpr int kSteps = kRows / kRowStep;
-    const int own_row = thread / kLanesPerRow;
-    const int own_column = thread % kLanesPerRow * kVector;
-    if (own_column >= kColumns || first_column() + own_column >= output.columns) return;
-    const int rows_left = output.rows - first_row() - own_row;
-    const uint32_t feature = (first_row() + own_row) * output.columns + first_column() + own_column;
-    const uint32_t step = kRowStep * output.columns;
+    const int column = thread % kLanesPerRow * kVector;
+    if (column >= kColumns || first_column() + column >= output.columns) return;
 #pragma unroll
     for (int g = 0; g < kPassTokens; ++g) {
       if (token + g >= output.tokens) return;
-      const int64_t at = int64_t{token + g} * output.features + feature;
-      uint4 values[kSteps];
-#pragma unroll
-      for (int i = 0; i < kSteps; ++i) {
-        values[i] = shared_at<uint4>(staged + (g * kRows + i * kRowStep + own_row) * kPitch + own_column * sizeof(T));
-      }
-      const auto add = [&](const T* from) {
-        uint4 addends[kSteps];
-#pragma unroll
-        for (int i = 0; i < kSteps; ++i)
-          addends[i] = i * kRowStep < rows_left ? *reinterpret_cast<const uint4*>(from + i * step) : uint4{};
-#pragma unroll
-        for (int i = 0; i < kSteps; ++i) values[i] = add_packed<T>(values[i], addends[i]);
-      };
-      if (output.bias != nullptr) add(output.bias + feature);
-      if (output.residual != nullptr) add(output.residual + at);
-#pragma unroll
-      for (int i = 0; i < kSteps; ++i) {
-        if (i * kRowStep < rows_left) *reinterpret_cast<uint4*>(output.y + at + i * step) = values[i];
+      drain_column<uint4, kRows / kRowStep, kRowStep>(staged + g * kRows * kPitch, token + g, thread / kLanesPerRow,
+                                                      column, [](auto&) {});
+    }
+  }
+
+  /// For rows of y that are aligned only to a Run.
+  template <class Run>
+  __device__ void drain_unaligned(uint32_t staged, int token) const {
+    constexpr int kRun = sizeof(Run) / sizeof(T);
+    constexpr int kLanes = kColumns / kRun % 32 == 0 ? 32 : kColumns / kRun % 16 == 0 ? 16 : 8;
+    constexpr int kStep = kWarpgroupThreads / kLanes;
+    constexpr int kSteps = largest_divisor(kRows / kStep, 16);
+    const int columns = min(kColumns, output.columns - first_column());
+#pragma unroll 1
+    for (int g = 0; g < min(kPassTokens, output.tokens - token); ++g) {
+#pragma unroll 1
+      for (int row = 0; row < kRows; row += kSteps * kStep) {
+#pragma unroll 1
+        for (int column = thread % kLanes * kRun; column < columns; column += kLanes * kRun) {
+          drain_column<Run, kSteps, kStep>(staged + g * kRows * kPitch, token + g, row + thread / kLanes, column,
+                                           [&](auto& runs) { activate_in_turn<T>(output.activation, runs); });
+        }
       }
     }
   }
 
-  /// For rows of y that are not aligned. Adjacent lanes store adjacent values.
-  __device__ void drain_singly(uint32_t staged, int token) const {
-    constexpr int kAtOnce = 4;  // More would cost the products registers.
-    const unsigned count = min(kRows, output.rows - first_row()) * kColumns;
-    const unsigned columns = output.columns - first_column();
-    const uint32_t corner = first_row() * output.columns + first_column();
-#pragma unroll 1
-    for (int g = 0; g < min(kPassTokens, output.tokens - token); ++g, staged += kRows * kPitch) {
-      const int64_t at = int64_t{token + g} * output.features + corner;
-#pragma unroll 1
-      for (unsigned first = 0; first < count; first += kAtOnce * kWarpgroupThreads) {
-        T values[kAtOnce] = {};
-        uint32_t offsets[kAtOnce];
-        bool exists[kAtOnce];
+  /// Moves kSteps runs, kStep rows apart. It is unrolled, with all its loads first, as the tensor cores may be waiting.
+  template <class Run, int kSteps, int kStep>
+  __device__ void drain_column(uint32_t staged, int token, int row, int column, auto finish) const {
+    const int rows_left = output.rows - first_row() - row;
+    const uint32_t feature = (first_row() + row) * output.columns + first_column() + column;
+    const int64_t at = int64_t{token} * output.features + feature;
+    const uint32_t step_bytes = kStep * output.columns * sizeof(T);
+    const auto for_each_run = [&](const T* top, auto use) {
 #pragma unroll
-        for (int i = 0; i < kAtOnce; ++i) {
-          const unsigned index = first + i * kWarpgroupThreads + thread, row = index / kColumns,
-                         column = index % kColumns;
-          exists[i] = index < count && column < columns;
-          offsets[i] = row * output.columns + column;
-          if (exists[i]) values[i] = shared_at<T>(staged + row * kPitch + column * sizeof(T));
-        }
-        const auto add = [&](const T* from) {
-#pragma unroll
-          for (int i = 0; i < kAtOnce; ++i) values[i] += exists[i] ? from[offsets[i]] : T{};
-        };
-        if (output.bias != nullptr) add(output.bias + corner);
-        if (output.residual != nullptr) add(output.residual + at);
-        activate(output.activation, values);
-#pragma unroll
-        for (int i = 0; i < kAtOnce; ++i) {
-          if (exists[i]) (output.y + at)[offsets[i]] = values[i];
-        }
+      for (int i = 0; i < kSteps; ++i) {
+        Run& run = global_at<Run>(top, i, step_bytes);
+        if (i * kStep < rows_left) use(i, run);
       }
-    }
+    };
+    Run runs[kSteps];
+#pragma unroll
+    for (int i = 0; i < kSteps; ++i) runs[i] = shared_at<Run>(staged + (i * kStep + row) * kPitch + column * sizeof(T));
+    const auto add = [&](const T* top) {
+      Run addends[kSteps] = {};
+      for_each_run(top, [&](int i, const Run& from) { addends[i] = from; });
+#pragma unroll
+      for (int i = 0; i < kSteps; ++i) runs[i] = add_packed<T>(runs[i], addends[i]);
+    };
+    if (output.bias != nullptr) add(output.bias + feature);
+    if (output.residual != nullptr) add(output.residual + at);
+    finish(runs);
+    for_each_run(output.y + at, [&](int i, Run& to) { to = runs[i]; });
   }
 
   /// The steps of `drain` in a loop, since an activation's code is long.

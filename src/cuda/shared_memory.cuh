@@ -41,6 +41,14 @@ __device__ inline uint32_t computed_now(uint32_t value) {
   return value;
 }
 
+/// In one instruction. Left to itself, the compiler spends up to seven on each guarded access.
+template <class T>
+__device__ T& global_at(const void* first, uint32_t index, uint32_t stride) {
+  size_t address = __cvta_generic_to_global(first);
+  asm volatile("mad.wide.u32 %0, %1, %2, %0;" : "+l"(address) : "r"(index), "r"(stride));
+  return *static_cast<T*>(__cvta_global_to_generic(address));
+}
+
 /// Starts a copy of 4, 8 or 16 bytes, or of zeros if `valid` is false.
 template <int kBytes>
 __device__ void copy_async(uint32_t to, const void* from, bool valid = true) {

@@ -47,16 +47,17 @@ __device__ void store_rounded(T* to, const float (&values)[kCount]) {
   }
 }
 
-/// The sums of 16 bytes of T.
-template <class T>
-__device__ uint4 add_packed(uint4 a, uint4 b) {
-  using Word =
-      std::conditional_t<sizeof(T) == 4, float, std::conditional_t<std::is_same_v<T, __half>, __half2, __nv_bfloat162>>;
-  const auto add = [](uint32_t left, uint32_t right) {
-    const Word sum = reinterpret_cast<const Word&>(left) + reinterpret_cast<const Word&>(right);
-    return reinterpret_cast<const uint32_t&>(sum);
-  };
-  return {add(a.x, b.x), add(a.y, b.y), add(a.z, b.z), add(a.w, b.w)};
+/// The sums of the values of T that two runs hold. A run is a T, a uint32_t or a uint4.
+template <class T, class Run>
+__device__ Run add_packed(Run a, Run b) {
+  if constexpr (std::is_same_v<Run, uint4>) {
+    return {add_packed<T>(a.x, b.x), add_packed<T>(a.y, b.y), add_packed<T>(a.z, b.z), add_packed<T>(a.w, b.w)};
+  } else {
+    using Pair = std::conditional_t<std::is_same_v<T, __half>, __half2, __nv_bfloat162>;
+    using Values = std::conditional_t<sizeof(Run) == sizeof(T), T, Pair>;
+    const Values sum = reinterpret_cast<const Values&>(a) + reinterpret_cast<const Values&>(b);
+    return reinterpret_cast<const Run&>(sum);
+  }
 }
 
 }  // namespace ttfuse::cuda

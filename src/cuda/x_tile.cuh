@@ -31,6 +31,7 @@ class XTile {
       for_each_piece<T, 8>(input, padded_k, padded_j, tile, token, thread,
                            [](uint32_t to, const T* from, int count) { copy_async<16>(to, from, count > 0); });
     } else {
+      if (input.alignment < 4) prefetch_tokens(input, token, thread);
       for_each_piece<T, 1>(input, padded_k, padded_j, tile, token, thread, [&](uint32_t to, const T* from, int count) {
         copy_unaligned(to, from, count, input.alignment);
       });
@@ -45,6 +46,16 @@ class XTile {
   }
 
  private:
+  /// Single values cannot be copied asynchronously, so each piece would wait for device memory in turn.
+  __device__ static void prefetch_tokens(const Input& input, int token, int thread) {
+#pragma unroll 1
+    for (int g = token; g < min(token + kTokens, input.tokens); ++g) {
+#pragma unroll 1
+      for (uint32_t at = thread * 64; at < input.k * input.j * uint32_t{sizeof(T)}; at += kWarpgroupThreads * 64)
+        prefetch(input.x + g * input.token_bytes + at);
+    }
+  }
+
   /// Calls `copy(to, from, count)` for each of this thread's pieces, of which the first `count` values exist.
   template <class From, int kUnroll, class Copy>
   __device__ static void for_each_piece(const Input& input, int padded_k, int padded_j, uint32_t tile, int token,

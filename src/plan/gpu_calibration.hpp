@@ -3,8 +3,8 @@
 namespace ttfuse {
 
 /// The cost model's constants, fitted to an H100 by benchmarks/calibrate, except those of merging, of
-/// training, of unaligned GEMMs and of FP32 GEMMs, which are set from single timings. Times are SM cycles unless named
-/// otherwise.
+/// training, of unaligned rows of y and of FP32 GEMMs, which are set from a few timings. Times are SM cycles unless
+/// named otherwise.
 struct GpuCalibration {
   double sm_bytes_per_cycle = 148.1;  ///< From L2 into one SM.
   double l2_bytes_per_cycle = 6483;   ///< From L2 into all of them.
@@ -24,7 +24,7 @@ struct GpuCalibration {
   double kron_least_second = 18.19;
   double kron_shallow_ring = 776;
   double kron_store = 6.507;  ///< For each column of a patch.
-  double kron_unaligned_store = 25.21;
+  double kron_unaligned_store = 18;
   double kron_send = 19;
   double kron_receive = 3.708;
   double kron_load = 0.03591;  ///< For each byte of x.

@@ -102,6 +102,16 @@ TEST_P(Property, EveryTileMatchesTheDenseProduct) {
   }
 }
 
+/// Rows of y that are aligned to two values or to one, with enough terms for the largest cluster.
+TEST_P(Property, RaggedRowsTakeEveryEpilogue) {
+  std::mt19937 random(4);
+  for (int round = 0; round < 18; ++round) {
+    const Shape shape = shape_of({16, 32}, round % 2 == 0 ? Sizes{70, 86} : Sizes{43, 151}, {9});
+    check_plans(random, TestLayer(random, shape, kDTypes.at(round % 3), round % 5 != 0), GetParam(), 3, kFullRank, true,
+                GetParam().is_cuda() ? 60 : 1);
+  }
+}
+
 TEST_P(Property, UnusualLayersMatchTheDenseProduct) {
   std::mt19937 random(2);
   const std::vector<Shape> shapes{

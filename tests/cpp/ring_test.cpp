@@ -69,7 +69,9 @@ TEST(Ring, OtherNumbersOfWarpgroupsShareTheStream) {
 
 TEST(Ring, OneClusterStreamsItsTerms) {
   if (cuda_device_count() == 0) GTEST_SKIP() << "no GPU";
-  if (check_kernels(shape_of({16, 32}, {3, 5}, {9}), DType::bf16, 2) == 0) GTEST_SKIP() << "no clusters on this chip";
+  const Shape shape = shape_of({16, 32}, {3, 5}, {9});
+  if (check_kernels(shape, DType::bf16, 2) == 0) GTEST_SKIP() << "no clusters on this chip";
+  for (const int split : {4, 8}) EXPECT_GT(check_kernels(shape, DType::bf16, split, 1), 0);
 }
 
 }  // namespace
