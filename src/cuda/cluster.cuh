@@ -6,11 +6,13 @@
 namespace ttfuse::cuda {
 
 /// The shared memory into which a cluster's blocks send their partial sums. Senders do not wait, and the receiver
-/// waits only for the one-way trip. It serves once a launch. Before SM90 no plan has clusters.
+/// waits only for the one-way trip. It serves once a launch. Only plans for Hopper have clusters.
 struct Inbox {
   Barrier barrier;
 
-#if __CUDA_ARCH__ >= 900
+#if __CUDA_ARCH__ == 900
+  static constexpr bool kExists = true;
+
   /// Every thread of the block calls this, and wait_until_open before it sends. One is the leader of each inbox.
   __device__ void open(bool is_leader, uint32_t expected_bytes) const {
     if (is_leader) barrier.init(1);
@@ -48,6 +50,8 @@ struct Inbox {
     return mapped;
   }
 #else
+  static constexpr bool kExists = false;
+
   __device__ void open(bool, uint32_t) const {}
   __device__ static void wait_until_open() {}
   template <class Value>

@@ -111,7 +111,7 @@ class DecodeBlock {
     __syncthreads();
     if (thread_ >= kFinishers) return;
     Values sums = sum_power_of_two<Values, 4>(own_values, kPatchBytes, p_.warps);
-    if (p_.split_log2 > 0) {
+    if (Inbox::kExists && p_.split_log2 > 0) {
       const uint32_t received = own_values + summed_patches(p_.warps) * kPatchBytes;
       const int owner = thread_ / 16 & ((1 << p_.split_log2) - 1);
       Inbox::wait_until_open();

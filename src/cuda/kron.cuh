@@ -43,7 +43,7 @@ class KronBlock {
   __device__ explicit KronBlock(const KronParams<T, Ranks>& params)
       : p_(params),
         group_(uniform(threadIdx.x / kWarpgroupThreads)),
-        split_log2_(Ranks::kOnDevice || kEncodes ? 0 : p_.split_log2),
+        split_log2_(Ranks::kOnDevice || kEncodes || !Inbox::kExists ? 0 : p_.split_log2),
         part_(blockIdx.x & ((1 << split_log2_) - 1)),
         term_begin_(part_ * p_.terms >> split_log2_),
         most_terms_(uniform(((part_ + 1) * p_.terms >> split_log2_) - term_begin_)),
