@@ -17,6 +17,7 @@ struct EpilogueParams {
   const T* bias;
   const T* residual;
   int64_t count;
+  cutlass::FastDivmodU64 all_features;  ///< The same divisor, for an index into all of y.
   cutlass::FastDivmod features;
   int padding;  ///< Of each row of the product.
   Activation activation;
@@ -31,7 +32,7 @@ __global__ __launch_bounds__(kThreads) void epilogue_kernel(const EpilogueParams
     for (int i = 0; i < kValuesPerThread; ++i)
       values[i] += first + i * kThreads < p.count ? float(value_at(i * kThreads)) : 0;
   };
-  const int64_t token = first / p.features.divisor;
+  const int64_t token = p.all_features.divide(first);
   const int feature = first - token * p.features.divisor;
   const T* const product = p.product + first + token * p.padding;
   add([&](int ahead) { return product[ahead + p.features.div(feature + ahead) * p.padding]; });
@@ -55,6 +56,7 @@ void launch_epilogue(const Job& job, const void* product, int64_t pitch, const v
                                    static_cast<const T*>(bias),
                                    static_cast<const T*>(residual),
                                    call.tokens * job.out_features(),
+                                   cutlass::FastDivmodU64(job.out_features()),
                                    cutlass::FastDivmod(job.out_features()),
                                    static_cast<int>(pitch - job.out_features()),
                                    call.activation};

@@ -35,39 +35,38 @@ void run_library_tactic(const LibraryGemm& library, const Job& job) {
     spare = {start + layout.library, call.workspace_bytes - kLibraryAlignment - layout.library};
   }
 
-  if (job.plan.pack) {
-    if (rebuilds) {
-      last.scales = launch_form_dense(job, matrix, layout.pitch, reinterpret_cast<PackScales*>(start));
-      last.b = matrix;
-      last.b_pitch = layout.pitch;
-      if (job.plan.compute && suits_fp4(last)) {
-        multiply_in_fp4(*job.operands.scaled_gemm, last, reinterpret_cast<float*>(start), spare, call.stream);
-        return launch_epilogue(job, call.y, last.c_pitch, last.bias, last.addend);
-      }
-      if (padded_outputs > 0) {
-        // W's extra rows hold anything. They reach only columns that are dropped.
-        last.c = start + layout.product;
-        last.columns = last.c_pitch = padded_outputs;
-        last.bias = last.addend = nullptr;
-        library.run(last, spare, call.stream);
-        return launch_epilogue(job, last.c, last.c_pitch, job.operands.bias, call.residual);
-      }
-    } else {
-      const auto [first, second, elements] = placement_of(job.layout());
-      // A pack ends in zero terms, which round the hidden width up to what the fast kernels need.
-      const int64_t hidden = terms == job.layout().factors.terms ? layout.pitch : terms;
-      library.run({dtype, last.rows, hidden, last.depth, last.a, last.a_pitch, job.factors(), first.padded_columns,
-                   matrix, layout.pitch},
-                  spare, call.stream);
-      last.depth = hidden;
-      last.a = matrix;
-      last.a_pitch = layout.pitch;
-      last.b = job.factors() + second.base * size_of(dtype);
-      last.b_pitch = second.padded_terms;
-    }
+  if (rebuilds) {
+    last.scales = launch_form_dense(job, matrix, layout.pitch, reinterpret_cast<PackScales*>(start));
+    last.b = matrix;
+    last.b_pitch = layout.pitch;
+  } else if (job.plan.pack) {
+    const auto [first, second, elements] = placement_of(job.layout());
+    // A pack ends in zero terms, which round the hidden width up to what the fast kernels need.
+    const int64_t hidden = terms == job.layout().factors.terms ? layout.pitch : terms;
+    library.run({dtype, last.rows, hidden, last.depth, last.a, last.a_pitch, job.factors(), first.padded_columns,
+                 matrix, layout.pitch},
+                spare, call.stream);
+    last.depth = hidden;
+    last.a = matrix;
+    last.a_pitch = layout.pitch;
+    last.b = job.factors() + second.base * size_of(dtype);
+    last.b_pitch = second.padded_terms;
   }
-  library.run(last, spare, call.stream);
-  launch_epilogue(job, call.y, last.c_pitch, nullptr, nullptr);
+  const bool is_padded = rebuilds && padded_outputs > 0;
+  if (is_padded) {
+    // W's extra rows hold anything. They reach only columns that are dropped.
+    last.c = start + layout.product;
+    last.columns = last.c_pitch = padded_outputs;
+  }
+  const bool is_fp4 = rebuilds && job.plan.compute && suits_fp4(last);
+  const bool adds_later = is_padded || is_fp4;
+  if (adds_later) last.bias = last.addend = nullptr;
+  if (is_fp4)
+    multiply_in_fp4(*job.operands.scaled_gemm, last, reinterpret_cast<float*>(start), spare, call.stream);
+  else
+    library.run(last, spare, call.stream);
+  launch_epilogue(job, last.c, last.c_pitch, adds_later ? job.operands.bias : nullptr,
+                  adds_later ? call.residual : nullptr);
 }
 
 }  // namespace ttfuse::cuda

@@ -5,8 +5,14 @@
 namespace ttfuse {
 namespace {
 
+/// The library's fast kernels write only aligned rows.
+bool has_unaligned_rows(const GpuCase& c, int64_t outputs) { return c.element_bytes() == 2 && outputs % 8 != 0; }
+
 double gemm_us(const GpuCase& c, int64_t inputs, int64_t outputs) {
-  return gemm_us(c.gpu, c.fit, c.problem.dtype, c.problem.tokens, inputs, outputs);
+  const double us = gemm_us(c.gpu, c.fit, c.problem.dtype, c.problem.tokens, inputs, outputs);
+  if (!has_unaligned_rows(c, outputs)) return us;
+  // Its other kernels do not split the depth, so few outputs leave them with a long sum on a few SMs.
+  return std::max(us, c.fit.gemm_launch_us + c.us(c.fit.gemm_unaligned_depth * real(inputs)));
 }
 
 double lowrank_us(const GpuCase& c, const Tiling& t) {
@@ -101,14 +107,10 @@ void for_each_rebuild_plan(const GpuCase& c, const Visitor<Plan>& visit) {
     plan.flops = 2 * static_cast<double>(inputs * outputs) * static_cast<double>(c.problem.tokens + f.terms);
     return plan;
   };
-  // The library's fast kernels write only aligned rows, which can be worth one more pass over y. Its others do not
-  // split the depth, so few outputs leave them with a long sum on a few SMs.
-  const int64_t padded = round_up(outputs, 8);
-  const bool is_unaligned = c.element_bytes() == 2 && padded != outputs;
-  const double depth_us = is_unaligned ? c.fit.gemm_launch_us + c.us(c.fit.gemm_unaligned_depth * real(inputs)) : 0;
-  const Plan plan = plan_with({}, std::max(gemm_us(c, inputs, outputs), depth_us));
+  const Plan plan = plan_with({}, gemm_us(c, inputs, outputs));
   visit(plan);
-  if (is_unaligned) {
+  if (has_unaligned_rows(c, outputs)) {
+    const int64_t padded = round_up(outputs, 8);
     const double pass_us = c.fit.unpad_launch_us + c.fit.unpad_memory_scale * 2 * c.element_bytes() *
                                                        real(c.problem.tokens * outputs) / c.gpu.memory_bytes_per_us;
     visit(plan_with({.n = static_cast<int>(padded)}, gemm_us(c, inputs, padded) + pass_us));
