@@ -4,11 +4,13 @@ project(ttfuse VERSION 0.1.0 DESCRIPTION "Fused Tensor-Train linear layers" LANG
 include(cmake/Compilers.cmake)
 option(TTFUSE_TORCH "Build the PyTorch operators, for the torch of Python_EXECUTABLE" OFF)
 option(TTFUSE_TESTS "Build the tests" OFF)
+option(CMAKE_UNITY_BUILD "Compile several files at once, as most of the time goes to the headers that they share" ON)
 option(TTFUSE_FUZZ "With the tests, link the fuzzers; needs Clang" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
 endif()
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 16 CACHE STRING "The files that are compiled at once")
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
@@ -32,6 +34,9 @@ target_link_options(ttfuse PRIVATE LINKER:--exclude-libs,ALL)
 foreach(part tt formats io plan cpu gemm cuda runtime train compress ops)
   add_subdirectory(src/${part})
 endforeach()
+# Highway includes these once for each instruction set.
+set_source_files_properties(src/cpu/kernels.cpp src/gemm/cpu_kernels.cpp src/ops/cpu/vectors.cpp
+                            PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 add_subdirectory(cli)
 
 add_subdirectory(adapters/tensorrt)

@@ -4,9 +4,10 @@ JOBS ?= $(shell nproc)
 
 VENV := .venv/bin
 CCACHE := $(shell command -v ccache)
-CONFIGURE = cmake -S . -B build -G Ninja $(foreach language,C CXX CUDA,-DCMAKE_$(language)_COMPILER_LAUNCHER=$(CCACHE)) \
+CONFIGURE = cmake -S . -G Ninja $(foreach language,C CXX CUDA,-DCMAKE_$(language)_COMPILER_LAUNCHER=$(CCACHE)) \
 	$(if $(TENSORRT_ROOT),-DTENSORRT_ROOT="$(TENSORRT_ROOT)") \
 	$(if $(ARCHS),-DTTFUSE_CUDA_ARCHS="$(ARCHS)") $(CMAKE_FLAGS)
+EVERYTHING = -DTTFUSE_TESTS=ON -DTTFUSE_TORCH=ON -DPython_EXECUTABLE="$(CURDIR)/$(VENV)/python"
 SOURCES = $(wildcard $(shell git ls-files --cached --others --exclude-standard '*.[ch]' '*.[ch]pp' '*.cu' '*.cuh'))
 
 .PHONY: build test demo gpu-check tensorrt-check lint format configure build-tools format-tools
@@ -29,15 +30,17 @@ tensorrt-check: build
 	$(VENV)/python -m pytest tests/python/test_tensorrt.py tests/python/test_plugins.py
 
 demo: build-tools
-	$(CONFIGURE)
+	$(CONFIGURE) -B build
 	cmake --build build --parallel $(JOBS) --target ttfuse_cli
 	build/bin/ttfuse bench --in-features 4096 --out-features 4096 --max-rank 16 --rank 2,4,8,16 --check
 
-lint: configure format-tools
+# clang-tidy reads each file on its own, so it has a folder with no unity build.
+lint: .venv/installed build-tools format-tools
+	$(CONFIGURE) -B build/lint $(EVERYTHING) -DCMAKE_UNITY_BUILD=OFF -DTTFUSE_DEPS_DIR="$(CURDIR)/build/deps"
 	@scripts/need clang-tidy-22 run-clang-tidy-22 --help
 	@scripts/need libomp-22-dev clang-tidy-22 /dev/null -- -x c++ -include omp.h
 	@clang-format-22 --dry-run --Werror $(SOURCES)
-	run-clang-tidy-22 -p build -quiet -j $(JOBS) '^(?!.*/_deps/).*\.(c|cpp)$$'
+	run-clang-tidy-22 -p build/lint -quiet -j $(JOBS) '^(?!.*/_deps/).*\.(c|cpp)$$'
 	$(VENV)/ruff check
 	$(VENV)/ruff format --check
 	$(VENV)/mypy
@@ -48,7 +51,7 @@ format: .venv/installed format-tools
 	$(VENV)/ruff format
 
 configure: .venv/installed build-tools
-	$(CONFIGURE) -DTTFUSE_TESTS=ON -DTTFUSE_TORCH=ON -DPython_EXECUTABLE="$(CURDIR)/$(VENV)/python"
+	$(CONFIGURE) -B build $(EVERYTHING)
 
 build-tools:
 	@scripts/need ninja-build ninja --version

@@ -12,7 +12,7 @@ namespace {
 /// A larger dense layer is not built, and so not timed.
 constexpr size_t kMaxDenseBytes = size_t{2} << 30;
 
-struct Arguments {
+struct BenchArguments {
   Sweep sweep;
   int threads = 0;
   int64_t tactic = kBestTactic;
@@ -59,7 +59,7 @@ std::vector<Plan> plan_cases(const Engine& engine, const Sweep& sweep, int64_t t
 }
 
 std::vector<Result> measure(const Layer& layer, const Weights& weights, const Sweep& sweep,
-                            const Arguments& arguments) {
+                            const BenchArguments& arguments) {
   const Engine& engine = layer.engine();
   const std::vector<Plan> plans = plan_cases(engine, sweep, arguments.tactic);
   const std::optional<Layer> dense = dense_like(engine);
@@ -124,7 +124,7 @@ void list_failures(const Engine& engine, const std::vector<Result>& results, std
   }
 }
 
-void bench(const Arguments& arguments) {
+void bench(const BenchArguments& arguments) {
   std::vector<std::string> failures;
   arguments.sweep.report_each([&](const Sweep& sweep) {
     // A bad case is refused before any weights are made.
@@ -142,7 +142,7 @@ void bench(const Arguments& arguments) {
 }  // namespace
 
 void add_bench(CLI::App& app) {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<BenchArguments>();
   CLI::App& command = *app.add_subcommand("bench", "Time a layer beside a dense one, and measure its error");
   arguments->sweep.add_options(command);
   add_threads_option(command, arguments->threads);

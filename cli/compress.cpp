@@ -12,7 +12,7 @@
 namespace ttfuse::cli {
 namespace {
 
-struct Arguments {
+struct CompressArguments {
   std::filesystem::path file, output;
   CompressOptions options;
   Placement placement;
@@ -33,7 +33,7 @@ void show_progress(double done, std::string_view layer) {
 /// Times each shape once. Values do not change the time, so random ones stand in.
 class Timings {
  public:
-  explicit Timings(const Arguments& arguments) : arguments_(arguments) {}
+  explicit Timings(const CompressArguments& arguments) : arguments_(arguments) {}
 
   double us(const Shape& shape, DType dtype) {
     const auto [entry, is_new] = known_.try_emplace({to_string(shape), dtype});
@@ -45,11 +45,11 @@ class Timings {
   }
 
  private:
-  const Arguments& arguments_;
+  const CompressArguments& arguments_;
   std::map<std::pair<std::string, DType>, double> known_;
 };
 
-void print_report(const Arguments& arguments, const CompressReport& report) {
+void print_report(const CompressArguments& arguments, const CompressReport& report) {
   const DecomposeOptions& options = arguments.options.decomposition;
   Timings timings(arguments);
   Json layers = Json::array();
@@ -109,7 +109,7 @@ void print_report(const Arguments& arguments, const CompressReport& report) {
   }
 }
 
-void compress(Arguments arguments) {
+void compress(CompressArguments arguments) {
   // Otherwise freed matrices of up to 32 MiB stay with the process, and add to its peak.
   mallopt(M_MMAP_THRESHOLD, 1 << 20);
   arguments.options.decomposition.device = arguments.placement.device();
@@ -120,7 +120,7 @@ void compress(Arguments arguments) {
 }  // namespace
 
 void add_compress(CLI::App& app) {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<CompressArguments>();
   CompressOptions& options = arguments->options;
   DecomposeOptions& decomposition = options.decomposition;
   CLI::App& command = *app.add_subcommand("compress", "Replace a model's dense layers where little is lost");

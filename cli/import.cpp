@@ -7,7 +7,7 @@
 namespace ttfuse::cli {
 namespace {
 
-struct Arguments {
+struct ImportArguments {
   std::filesystem::path file, output;
   ImportOptions options;
   bool json = false;
@@ -44,7 +44,7 @@ void add_setting(CLI::App& command, const SettingOption& option, std::vector<Imp
       ->group("What the tensors do not say, each as VALUE or, for some layers, as PATTERN=VALUE");
 }
 
-void print_report(const Arguments& arguments, const std::vector<ImportedLayer>& layers, size_t unchanged) {
+void print_report(const ImportArguments& arguments, const std::vector<ImportedLayer>& layers, size_t unchanged) {
   Json report{{"output", arguments.output.native()},
               {"source", arguments.options.source},
               {"layers", Json::array()},
@@ -60,7 +60,7 @@ void print_report(const Arguments& arguments, const std::vector<ImportedLayer>& 
                unchanged);
 }
 
-void import_file(const Arguments& arguments) {
+void import_file(const ImportArguments& arguments) {
   const ModelFiles model = read_model(arguments.file);
   const TensorFile file = model.merged();
   auto [tensors, unchanged, layers] = import_checkpoint(file, arguments.options);
@@ -72,7 +72,7 @@ void import_file(const Arguments& arguments) {
 }  // namespace
 
 void add_import(CLI::App& app) {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<ImportArguments>();
   ImportOptions& options = arguments->options;
   CLI::App& command = *app.add_subcommand("import", "Convert another library's checkpoint");
   add_file_argument(command, arguments->file)

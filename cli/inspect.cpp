@@ -6,7 +6,7 @@
 namespace ttfuse::cli {
 namespace {
 
-struct Arguments {
+struct InspectArguments {
   std::string file;
   std::optional<std::string> layer;
   bool json = false;
@@ -56,7 +56,7 @@ Json json_report(const std::vector<StoredLayer>& layers, const TensorFile& rest)
   return report;
 }
 
-void inspect(const Arguments& arguments) {
+void inspect(const InspectArguments& arguments) {
   TensorFile file = read_model(arguments.file).merged();
   const auto layers = arguments.layer ? std::vector{find_layer(file, arguments.layer)} : list_layers(file);
   if (arguments.layer) file.tensors.clear();
@@ -69,7 +69,7 @@ void inspect(const Arguments& arguments) {
 }  // namespace
 
 void add_inspect(CLI::App& app) {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<InspectArguments>();
   CLI::App& command = *app.add_subcommand("inspect", "List a file's layers, other tensors and metadata");
   add_file_argument(command, arguments->file)->required();
   add_layer_option(command, arguments->layer)->description("Show only this layer");

@@ -7,7 +7,7 @@
 namespace ttfuse::cli {
 namespace {
 
-struct Arguments {
+struct PlanArguments {
   Sweep sweep;
   bool all = false;
   bool tactics = false;
@@ -33,12 +33,12 @@ void print_candidates(const std::vector<Plans>& cases, bool numbered) {
   print_table(rows, 7);
 }
 
-Plans plans_for(const Engine& engine, const Call& call, const Arguments& arguments) {
+Plans plans_for(const Engine& engine, const Call& call, const PlanArguments& arguments) {
   if (arguments.all) return engine.plans(call.tokens, call.rank, call.workspace_bytes);
   return arguments.tactics ? engine.tactics(call) : Plans{engine.plan(call)};
 }
 
-Json plan(const Sweep& sweep, const Arguments& arguments) {
+Json plan(const Sweep& sweep, const PlanArguments& arguments) {
   const Engine engine(sweep.spec(), sweep.options());
   std::vector<Plans> cases;
   for (const Call& call : sweep.cases(engine)) cases.push_back(plans_for(engine, call, arguments));
@@ -65,7 +65,7 @@ Json plan(const Sweep& sweep, const Arguments& arguments) {
 }  // namespace
 
 void add_plan(CLI::App& app) {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<PlanArguments>();
   CLI::App& command = *app.add_subcommand("plan", "Show how a layer would run, without running it");
   arguments->sweep.add_options(command);
   CLI::Option* all = command.add_flag("--all", arguments->all, "List every candidate, fastest first");

@@ -8,7 +8,7 @@
 namespace ttfuse::cli {
 namespace {
 
-struct Arguments {
+struct QuantizeArguments {
   std::filesystem::path file, output;
   std::optional<std::string> layer;
   Format format = {};
@@ -25,7 +25,7 @@ Json json_of(const QuantizedLayer& layer) {
   return json;
 }
 
-void print_report(const Arguments& arguments, const std::vector<QuantizedLayer>& layers, size_t unchanged) {
+void print_report(const QuantizeArguments& arguments, const std::vector<QuantizedLayer>& layers, size_t unchanged) {
   Json report{{"output", arguments.output.native()},
               {"format", to_string(arguments.format)},
               {"layers", Json::array()},
@@ -46,7 +46,7 @@ void print_report(const Arguments& arguments, const std::vector<QuantizedLayer>&
                to_string(arguments.format), layers.size(), unchanged);
 }
 
-void quantize_file(const Arguments& arguments) {
+void quantize_file(const QuantizeArguments& arguments) {
   const ModelFiles model = read_model(arguments.file);
   const TensorFile file = model.merged();
   auto [tensors, unchanged, layers] = quantize_checkpoint(file, arguments.format, arguments.layer);
@@ -58,7 +58,7 @@ void quantize_file(const Arguments& arguments) {
 }  // namespace
 
 void add_quantize(CLI::App& app) {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<QuantizeArguments>();
   CLI::App& command = *app.add_subcommand("quantize", "Store a file's layers in 8 or 4 bits, and report the error");
   add_file_argument(command, arguments->file)->required();
   std::map<std::string, Format> formats;

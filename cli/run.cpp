@@ -15,7 +15,7 @@ namespace {
 /// Tokens go through in batches whose x and y together take about this much, so memory does not grow with the input.
 constexpr size_t kBatchBytes = size_t{16} << 20;
 
-struct Arguments {
+struct RunArguments {
   std::filesystem::path file, input, output;
   std::optional<std::string> layer, ranks;
   int64_t tactic = kBestTactic;
@@ -64,7 +64,7 @@ Tensor read_ranks(const std::filesystem::path& path, const Tensor& x) {
 }
 
 /// Appends to `output` the results of batches of `tokens`, and drops them from `rows`, until fewer are left.
-void run_batches(const Layer& layer, const Arguments& arguments, int64_t tokens, Rows& rows, OutputFile& output) {
+void run_batches(const Layer& layer, const RunArguments& arguments, int64_t tokens, Rows& rows, OutputFile& output) {
   const Engine& engine = layer.engine();
   Call call = arguments.call;
   call.tokens = tokens;
@@ -95,7 +95,7 @@ void run_batches(const Layer& layer, const Arguments& arguments, int64_t tokens,
   }
 }
 
-void run_rows(const Layer& layer, const Arguments& arguments, Rows rows, OutputFile& output) {
+void run_rows(const Layer& layer, const RunArguments& arguments, Rows rows, OutputFile& output) {
   const Shape& shape = layer.engine().spec().shape;
   const size_t element = size_of(layer.engine().dtype());
   const size_t row_bytes = shape.in_features() * element;
@@ -106,7 +106,7 @@ void run_rows(const Layer& layer, const Arguments& arguments, Rows rows, OutputF
   }
 }
 
-void run(const Arguments& arguments) {
+void run(const RunArguments& arguments) {
   const ModelFiles model = read_model(arguments.file);
   const OwnedWeights loaded = load_layer(model.merged(), arguments.layer);
   const Shape shape = loaded.weights().shape();
@@ -149,7 +149,7 @@ void run(const Arguments& arguments) {
 }  // namespace
 
 void add_run(CLI::App& app) {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<RunArguments>();
   CLI::App& command = *app.add_subcommand("run", "Compute y = activation(x W^T + bias) from files");
   add_file_argument(command, arguments->file)->required();
   command.add_option("--input", arguments->input, "A safetensors file with a tensor x, or a .npy file")

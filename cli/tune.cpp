@@ -6,7 +6,7 @@
 namespace ttfuse::cli {
 namespace {
 
-struct Arguments {
+struct TuneArguments {
   Sweep sweep;
   int threads = 0;
 };
@@ -74,7 +74,7 @@ Json tune_cases(const Sweep& sweep, int threads) {
 }  // namespace
 
 void add_tune(CLI::App& app) {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<TuneArguments>();
   CLI::App& command = *app.add_subcommand("tune", "Time a layer's tactics, and keep the winners for later runs");
   arguments->sweep.add_options(command);
   add_threads_option(command, arguments->threads);

@@ -55,7 +55,7 @@ std::vector<Tensor> linear_backward(const Tensor& y_grad, const OptionalTensor& 
   return gradients;
 }
 
-void add_kernels(torch::stable::detail::StableLibrary& library) {
+void add_backward_kernels(torch::stable::detail::StableLibrary& library) {
   library.impl("linear_with_grad", TORCH_BOX(&linear_with_grad));
   library.impl("linear_backward", TORCH_BOX(&linear_backward));
 }
@@ -71,8 +71,8 @@ STABLE_TORCH_LIBRARY_FRAGMENT(ttfuse, library) {
       " bool of_x, bool of_bias) -> Tensor[]");
 }
 
-STABLE_TORCH_LIBRARY_IMPL(ttfuse, CPU, library) { add_kernels(library); }
+STABLE_TORCH_LIBRARY_IMPL(ttfuse, CPU, library) { add_backward_kernels(library); }
 
-STABLE_TORCH_LIBRARY_IMPL(ttfuse, CUDA, library) { add_kernels(library); }
+STABLE_TORCH_LIBRARY_IMPL(ttfuse, CUDA, library) { add_backward_kernels(library); }
 
 }  // namespace ttfuse::pytorch

@@ -29,7 +29,7 @@ void linear_outputs(StableIValue* stack, uint64_t /*arguments*/, uint64_t /*resu
   stack[0] = torch::stable::detail::from(json_of(shapes.outputs({given.begin() + 2, given.end()})));
 }
 
-void add_kernels(torch::stable::detail::StableLibrary& library) {
+void add_layer_kernels(torch::stable::detail::StableLibrary& library) {
   library.impl("linear", TORCH_BOX(&linear));
   library.impl("frozen_linear", TORCH_BOX(&frozen_linear));
   library.impl("frozen_linear_with_grad", TORCH_BOX(&frozen_linear_with_grad));
@@ -73,9 +73,9 @@ STABLE_TORCH_LIBRARY(ttfuse, library) {
   library.def("choose_spec(int in_features, int out_features, int max_rank, int[] in_modes, int[] out_modes) -> int[]");
 }
 
-STABLE_TORCH_LIBRARY_IMPL(ttfuse, CPU, library) { add_kernels(library); }
+STABLE_TORCH_LIBRARY_IMPL(ttfuse, CPU, library) { add_layer_kernels(library); }
 
-STABLE_TORCH_LIBRARY_IMPL(ttfuse, CUDA, library) { add_kernels(library); }
+STABLE_TORCH_LIBRARY_IMPL(ttfuse, CUDA, library) { add_layer_kernels(library); }
 
 STABLE_TORCH_LIBRARY_IMPL(ttfuse, CompositeExplicitAutograd, library) {
   library.impl("linear_outputs", linear_outputs);

@@ -68,7 +68,7 @@ Tensor swizzle(const Tensor& scales) {
   return swizzled;
 }
 
-void add_kernels(torch::stable::detail::StableLibrary& library) {
+void add_matrix_kernels(torch::stable::detail::StableLibrary& library) {
   library.impl("quantize_matrix", TORCH_BOX(&quantize));
   library.impl("dequantize_matrix", TORCH_BOX(&dequantize));
 }
@@ -131,10 +131,10 @@ STABLE_TORCH_LIBRARY_FRAGMENT(ttfuse, library) {
 }
 
 STABLE_TORCH_LIBRARY_IMPL(ttfuse, CPU, library) {
-  add_kernels(library);
+  add_matrix_kernels(library);
   library.impl("swizzle_scales", TORCH_BOX(&swizzle));
 }
 
-STABLE_TORCH_LIBRARY_IMPL(ttfuse, CUDA, library) { add_kernels(library); }
+STABLE_TORCH_LIBRARY_IMPL(ttfuse, CUDA, library) { add_matrix_kernels(library); }
 
 }  // namespace ttfuse::pytorch

@@ -80,7 +80,7 @@ std::tuple<int64_t, double, double> tune_scaled_gemm(const Tensor& a, const Tens
   return {winner, first_us, winner_us};
 }
 
-void add_kernels(torch::stable::detail::StableLibrary& library) {
+void add_gemm_kernels(torch::stable::detail::StableLibrary& library) {
   library.impl("scaled_gemm", TORCH_BOX(&scaled_gemm));
   library.impl("scaled_gemm_into", TORCH_BOX(&scaled_gemm_into));
   library.impl("scaled_gemm_algos", TORCH_BOX(&scaled_gemm_algos));
@@ -100,8 +100,8 @@ STABLE_TORCH_LIBRARY_FRAGMENT(ttfuse, library) {
   library.def("tune_scaled_gemm(Tensor a, Tensor b, ScalarType out_dtype) -> (int, float, float)");
 }
 
-STABLE_TORCH_LIBRARY_IMPL(ttfuse, CPU, library) { add_kernels(library); }
+STABLE_TORCH_LIBRARY_IMPL(ttfuse, CPU, library) { add_gemm_kernels(library); }
 
-STABLE_TORCH_LIBRARY_IMPL(ttfuse, CUDA, library) { add_kernels(library); }
+STABLE_TORCH_LIBRARY_IMPL(ttfuse, CUDA, library) { add_gemm_kernels(library); }
 
 }  // namespace ttfuse::pytorch

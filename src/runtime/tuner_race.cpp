@@ -15,7 +15,7 @@ struct Cutoff {
   double gap;
 };
 constexpr std::array<Cutoff, 5> kRounds{{{12, 0.5}, {6, 0.2}, {4, 0.1}, {4, 0.1}, {4, 0.1}}};
-constexpr double kLeastGain = 0.02;
+constexpr double kLeastWinningGain = 0.02;
 
 }  // namespace
 
@@ -41,7 +41,7 @@ RaceResult race(size_t count, const std::function<double(size_t)>& time_us) {
   // Noise mostly adds time, but the second lowest also survives one lucky measurement.
   const auto settled = [&](size_t candidate) { return times[candidate][1]; };
   const size_t fastest = std::ranges::min(running, {}, settled);
-  const size_t winner = settled(0) - settled(fastest) > kLeastGain * std::abs(settled(0)) ? fastest : 0;
+  const size_t winner = settled(0) - settled(fastest) > kLeastWinningGain * std::abs(settled(0)) ? fastest : 0;
   return {winner, settled(winner), settled(0)};
 }
 

@@ -1,5 +1,7 @@
 file(GLOB test_sources CONFIGURE_DEPENDS *.cpp)
 add_executable(ttfuse_tests ${test_sources})
+# Inlined into other tests, its operator delete would look mismatched.
+set_source_files_properties(allocation_count.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_include_directories(ttfuse_tests PRIVATE "${PROJECT_SOURCE_DIR}/src")
 target_link_libraries(ttfuse_tests PRIVATE ttfuse fmt::fmt GTest::gtest_main GTest::gmock)
 target_include_directories(ttfuse_tests SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})

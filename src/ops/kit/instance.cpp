@@ -13,7 +13,6 @@
 #include "ttfuse/ops/host.hpp"
 
 namespace ttfuse::ops {
-namespace {
 
 struct Bound {
   Target target;
@@ -21,6 +20,8 @@ struct Bound {
   StateLayout layout;
   Buffer state = {};
 };
+
+namespace {
 
 Buffer make_state(const Bound& bound) {
   std::vector<std::byte> image(bound.layout.bytes);
