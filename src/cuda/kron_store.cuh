@@ -174,7 +174,7 @@ class KronStore {
     constexpr int kRun = sizeof(Run) / sizeof(T);
     constexpr int kLanes = kColumns / kRun % 32 == 0 ? 32 : kColumns / kRun % 16 == 0 ? 16 : 8;
     constexpr int kStep = kWarpgroupThreads / kLanes;
-    constexpr int kSteps = largest_divisor(kRows / kStep, 16);
+    constexpr int kSteps = largest_divisor(kRows / kStep, 8);  // More would cost the products registers.
     const int columns = min(kColumns, output.columns - first_column());
 #pragma unroll 1
     for (int g = 0; g < min(kPassTokens, output.tokens - token); ++g) {
