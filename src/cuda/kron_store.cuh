@@ -47,6 +47,8 @@ class KronStore {
 #pragma unroll 1
     for (int done = 0; done < kTokens; done += kPassTokens) {
       if (done > 0) sync_warpgroup(group);
+      // Or the scaled sums of every token would be made ahead of the loop, and spill.
+      if constexpr (std::is_same_v<T, __half> && kPassTokens < kTokens) scale = __shfl_sync(~0U, scale, 0);
 #pragma unroll
       for (int g = 0; g < kTokens; ++g) {
         if (g - g % kPassTokens == done) stage(y[g], scale, staged + g % kPassTokens * kRows * kPitch);
