@@ -4,13 +4,12 @@ project(ttfuse VERSION 0.1.0 DESCRIPTION "Fused Tensor-Train linear layers" LANG
 include(cmake/Compilers.cmake)
 option(TTFUSE_TORCH "Build the PyTorch operators, for the torch of Python_EXECUTABLE" OFF)
 option(TTFUSE_TESTS "Build the tests" OFF)
-option(CMAKE_UNITY_BUILD "Compile several files at once, as most of the time goes to the headers that they share" ON)
+option(TTFUSE_UNITY_BUILD "Compile several files at once, as most of the time goes to the headers that they share" ON)
 option(TTFUSE_FUZZ "With the tests, link the fuzzers; needs Clang" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
 endif()
-set(CMAKE_UNITY_BUILD_BATCH_SIZE 16 CACHE STRING "The files that are compiled at once")
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
@@ -18,6 +17,9 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${CMAKE_BINARY_DIR}/bin")
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY "${CMAKE_BINARY_DIR}/lib")
 
 include(cmake/Dependencies.cmake)
+# After the dependencies, so that those built from source are not batched.
+set(CMAKE_UNITY_BUILD ${TTFUSE_UNITY_BUILD})
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 16)
 add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:-Wall;-Wextra>")
 
 add_library(ttfuse SHARED)

@@ -36,7 +36,7 @@ demo: build-tools
 
 # clang-tidy reads each file on its own, so it has a folder with no unity build.
 lint: .venv/installed build-tools format-tools
-	$(CONFIGURE) -B build/lint $(EVERYTHING) -DCMAKE_UNITY_BUILD=OFF -DTTFUSE_DEPS_DIR="$(CURDIR)/build/deps"
+	$(CONFIGURE) -B build/lint $(EVERYTHING) -DTTFUSE_UNITY_BUILD=OFF -DTTFUSE_DEPS_DIR="$(CURDIR)/build/deps"
 	@scripts/need clang-tidy-22 run-clang-tidy-22 --help
 	@scripts/need libomp-22-dev clang-tidy-22 /dev/null -- -x c++ -include omp.h
 	@clang-format-22 --dry-run --Werror $(SOURCES)
