@@ -41,7 +41,7 @@ __device__ inline uint32_t computed_now(uint32_t value) {
   return value;
 }
 
-/// In one instruction. Left to itself, the compiler spends up to seven on each guarded access.
+/// Ahead of any guard. Left to itself, the compiler spends up to seven instructions on each guarded access.
 template <class T>
 __device__ T& global_at(const void* first, uint32_t index, uint32_t stride) {
   size_t address = __cvta_generic_to_global(first);
