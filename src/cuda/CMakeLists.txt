@@ -14,6 +14,9 @@ set(TTFUSE_CUDA_ARCHS "${every_chip}" CACHE STRING "The chips to compile for. Na
 string(REGEX REPLACE "[ ,]+" ";" archs "${TTFUSE_CUDA_ARCHS}")
 list(TRANSFORM archs REPLACE "^90$" 90a)
 list(TRANSFORM archs REPLACE "(.+)" "-gencode=arch=compute_\\1,code=sm_\\1" OUTPUT_VARIABLE portable_flags)
+if(100 IN_LIST archs)
+  list(TRANSFORM portable_flags REPLACE compute_120 compute_100)  # Making PTX is the slow step, and one serves both.
+endif()
 if(80 IN_LIST archs)
   list(APPEND portable_flags -gencode=arch=compute_80,code=compute_80)  # For later chips to compile on loading.
 endif()

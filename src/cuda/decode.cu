@@ -38,13 +38,13 @@ class DecodeBlock {
 
   __device__ explicit DecodeBlock(const Params& params)
       : p_(params),
-        part_(blockIdx.x & ((1 << p_.split_log2) - 1)),
-        m_patch_(blockIdx.x >> p_.split_log2),
+        part_(blockIdx.x & ((1 << split_log2()) - 1)),
+        m_patch_(blockIdx.x >> split_log2()),
         token_(blockIdx.z * kTokens),
         thread_((threadIdx.z * p_.j_warps + threadIdx.y) * p_.k_warps * 32 + threadIdx.x) {}
 
   __device__ void run() const {
-    const int first_pair = (threadIdx.z << p_.split_log2) + part_;
+    const int first_pair = (threadIdx.z << split_log2()) + part_;
     int pair = first_pair;
     int j = threadIdx.y * kJ;
     int k = threadIdx.x / 32 * Unit::kK;
@@ -77,7 +77,7 @@ class DecodeBlock {
         computed_now(memory + kDecodeBarrierBytes + thread_ / 32 * kPatchBytes + lane_index() * sizeof(float2));
     const uint32_t own_values = computed_now(memory + kDecodeBarrierBytes + thread_ * sizeof(Values));
     const Inbox inbox{{memory}};
-    if (p_.split_log2 > 0) inbox.open(thread_ == 0, kPatchBytes);
+    if (split_log2() > 0) inbox.open(thread_ == 0, kPatchBytes);
     float scale;
     Slots slots;
     if (thread_ < kFinishers) {
@@ -92,7 +92,7 @@ class DecodeBlock {
     if (has_unit) unit.accumulate(y, 2 * pair + 1 < rank.terms);
 #pragma unroll 1
     while (has_unit && p_.has_later_units) {
-      pair += p_.term_warps << p_.split_log2;
+      pair += p_.term_warps << split_log2();
       if (2 * pair >= rank.terms) {
         pair = first_pair;
         k += p_.k_warps * Unit::kK;
@@ -111,19 +111,21 @@ class DecodeBlock {
     __syncthreads();
     if (thread_ >= kFinishers) return;
     Values sums = sum_power_of_two<Values, 4>(own_values, kPatchBytes, p_.warps);
-    if (Inbox::kExists && p_.split_log2 > 0) {
+    if (split_log2() > 0) {
       const uint32_t received = own_values + summed_patches(p_.warps) * kPatchBytes;
-      const int owner = thread_ / 16 & ((1 << p_.split_log2) - 1);
+      const int owner = thread_ / 16 & ((1 << split_log2()) - 1);
       Inbox::wait_until_open();
       inbox.send(owner, received + part_ * kPatchBytes, sums);
       if (owner != part_) return;
       inbox.barrier.wait(0);
-      sums = sum_power_of_two<Values, 2>(received, kPatchBytes, 1 << p_.split_log2);
+      sums = sum_power_of_two<Values, 2>(received, kPatchBytes, 1 << split_log2());
     }
     p_.output.store(slots, scale, sums);
   }
 
  private:
+  __device__ int split_log2() const { return Inbox::kExists ? p_.split_log2 : 0; }
+
   __device__ void find_slots(Slots& slots) const {
 #pragma unroll
     for (int i = 0; i < kOwnValues / kRun; ++i) {
