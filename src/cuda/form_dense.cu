@@ -1,14 +1,16 @@
-// Forms W from a plain pack. Each entry is a dot product over the terms, of one entry of each half.
+// Forms W from a plain pack. Each entry is a dot product over the terms, of one entry of each half. A block
+// multiplies some entries of the left half by some of the right, and writes them through shared memory in W's own
+// order, since parts of lines cost several times as much to store.
 #include <cutlass/fast_math.h>
 
-#include "cuda/epilogue.cuh"
 #include "cuda/panel.cuh"
 #include "cuda/ranks.cuh"
+#include "plan/gpu_smem.hpp"
 
 namespace ttfuse::cuda {
 namespace {
 
-constexpr int kWarps = 8;
+constexpr int kMostRightEntries = kFormWarps * kPanel;
 
 /// The first `count` values of 16 bytes, with zeros after them: a pack may hold more terms than the rank uses.
 template <class T>
@@ -19,92 +21,166 @@ __device__ uint4 keep_first(uint4 values, int count) {
   return {keep(values.x, 0), keep(values.y, 4), keep(values.z, 8), keep(values.w, 12)};
 }
 
-/// One half as a matrix with a row for each of its entries, and a column for each term.
-struct Entries {
-  int count;
-  cutlass::FastDivmod columns;
+/// A half's rows or columns, as the blocks share them out.
+struct SharedAxis {
+  int count, each;
+  cutlass::FastDivmod blocks;
+
+  SharedAxis(int count, int most, int multiple)
+      : count(count),
+        each(std::min(count, round_up(ceil_div(count, ceil_div(count, most)), multiple))),
+        blocks(ceil_div(count, each)) {}
 };
 
 template <class T, class Ranks>
 struct FormParams {
   const char* factors;
-  Entries left, right;
-  int terms, right_rows;
-  cutlass::FastDivmod right_panels;
+  uint32_t used_bytes, last_entry;
+  int terms, left_entries;
+  SharedAxis right_rows, right_columns;
+  int staged_pitch, run_bytes, turns;
+  cutlass::FastDivmod places, row_runs, left_columns;
   T* dense;
-  int64_t pitch;
+  uint32_t pitch_bytes;
   PackScales* scales;
   Ranks ranks;
 };
 
-/// Stores runs of kRun values, which divides the right half's columns.
-template <class T, int kRun, class Ranks>
-__global__ __launch_bounds__(kWarps * 32) void form_dense_kernel(const __grid_constant__ FormParams<T, Ranks> p) {
+/// Each warp has a panel: the block's y axis runs over the right half, and z over the left.
+template <class T, class Ranks>
+class FormBlock {
   using Product = Panel<T, 2>;
-  const ActiveRank rank = p.ranks.resolve(p.factors, p.terms, p.ranks.read(0));
-  const int padded_terms = round_up(rank.packed_terms, 8);
-  if (Ranks::kOnDevice && blockIdx.x == 0 && threadIdx.x == 0) *p.scales = {rank.load_scale<T>(), 0, 1};
-  int left_begin, right_begin;
-  p.right_panels(left_begin, right_begin, blockIdx.x * kWarps + warp_index());
-  left_begin *= kPanel;
-  right_begin *= kPanel;
-  Product product;
-#pragma unroll 2
-  for (int term = 0; term < rank.terms; term += Product::kDepth) {
-    const int depth = term + Product::lane_depth();
-    const auto load = [&](int64_t first_entry, int entry, int count) {
-      return load_or_zero(reinterpret_cast<const T*>(rank.factors) + (first_entry + entry) * padded_terms + depth,
-                          entry < count && depth < rank.terms);
-    };
-    typename Product::Step step;
-#pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      step.a[i] = load(0, left_begin + Product::a_row(i), p.left.count);
-      step.b[i] = load(p.left.count, right_begin + Product::b_row(i), p.right.count);
-    }
-    if (rank.terms % Product::kLaneValues != 0) {
-#pragma unroll
-      for (uint4& values : step.a) values = keep_first<T>(values, rank.terms - depth);
-    }
-    product.add(step);
+
+ public:
+  __device__ explicit FormBlock(const FormParams<T, Ranks>& params)
+      : p_(params),
+        thread_((threadIdx.z * blockDim.y + threadIdx.y) * 32 + threadIdx.x),
+        threads_(32 * blockDim.y * blockDim.z) {
+    int rest;
+    p_.right_columns.blocks(rest, first_column_, blockIdx.x);
+    p_.right_rows.blocks(first_left_, first_row_, rest);
+    first_column_ *= p_.right_columns.each;
+    first_row_ *= p_.right_rows.each;
+    first_left_ *= blockDim.z * kPanel;
   }
-  product.for_each_run([&](int left, int right, const float (&sums)[8]) {
-    if (left_begin + left >= p.left.count) return;
-    int left_row, left_column, right_row, right_column;
-    p.left.columns(left_row, left_column, left_begin + left);
+
+  __device__ void run() const {
+    const ActiveRank rank = p_.ranks.resolve(p_.factors, p_.terms, p_.ranks.read(0));
+    // The first blocks ask for the whole pack, or each later wave would wait for device memory again.
+    if (const size_t at = (size_t{blockIdx.x} * threads_ + thread_) * 64; at < p_.used_bytes) prefetch(p_.factors + at);
+    if (Ranks::kOnDevice && blockIdx.x == 0 && thread_ == 0) *p_.scales = {rank.load_scale<T>(), 0, 1};
+    multiply(rank).for_each_run([&](int left, int right, const float (&sums)[8]) {
+      store_rounded(&shared_at<T>(staged(threadIdx.z * kPanel + left, threadIdx.y * kPanel + right)), sums);
+    });
+    __syncthreads();
+    if (p_.run_bytes == 16) return drain<uint4>();
+    if (p_.run_bytes == 8) return drain<uint2>();
+    if (sizeof(T) == 4 || p_.run_bytes == 4) return drain<uint32_t>();
+    drain<T>();
+  }
+
+ private:
+  __device__ uint32_t staged(int left, int right) const {
+    return shared_base() + left * p_.staged_pitch + right * sizeof(T);
+  }
+
+  __device__ Product multiply(const ActiveRank& rank) const {
+    const uint32_t entry_bytes = round_up<uint32_t>(rank.packed_terms, 8) * sizeof(T);
+    const uint32_t left = first_left_ + threadIdx.z * kPanel;
+    const uint32_t right = p_.left_entries + first_row_ * p_.right_columns.count + first_column_ + threadIdx.y * kPanel;
+    Product product;
+    int term = 0;
+#pragma unroll 1
+    do {
+      const int depth = term + Product::lane_depth();
+      // What is read past a half's end reaches only sums that are dropped.
+      const auto load = [&](uint32_t entry) {
+        return load_or_zero(&global_at<uint4>(rank.factors + depth * sizeof(T), min(entry, p_.last_entry), entry_bytes),
+                            depth < rank.terms);
+      };
+      typename Product::Step step;
 #pragma unroll
-    for (int at = 0; at < 8 && right_begin + right + at < p.right.count; at += kRun) {
-      p.right.columns(right_row, right_column, right_begin + right + at);
-      float run[kRun];
+      for (int i = 0; i < 4; ++i) {
+        step.a[i] = load(left + Product::a_row(i));
+        step.b[i] = load(right + Product::b_row(i));
+      }
+      if (rank.terms % Product::kLaneValues != 0) {
 #pragma unroll
-      for (int i = 0; i < kRun; ++i) run[i] = sums[at + i];
-      store_rounded(p.dense + (left_row * p.right_rows + right_row) * p.pitch + left_column * p.right.columns.divisor +
-                        right_column,
-                    run);
+        for (uint4& values : step.a) values = keep_first<T>(values, rank.terms - depth);
+      }
+      product.add(step);
+    } while ((term += Product::kDepth) < rank.terms);
+    return product;
+  }
+
+  /// A Run divides the right half's rows. A thread keeps a place along W's rows and moves down, in turn with any others
+  /// that have the same place.
+  template <class Run>
+  __device__ void drain() const {
+    const int rows = min(p_.right_rows.each, p_.right_rows.count - first_row_);
+    int turn, place;
+    p_.places(turn, place, thread_);
+    if (turn >= p_.turns) return;
+#pragma unroll 1
+    for (; place < p_.places.divisor; place += threads_) {
+      int left, run, left_row, left_column;
+      p_.row_runs(left, run, place);
+      p_.left_columns(left_row, left_column, first_left_ + left);
+      const int column = run * int{sizeof(Run) / sizeof(T)};
+      if (first_left_ + left >= p_.left_entries || first_column_ + column >= p_.right_columns.count) continue;
+      const T* top = p_.dense + static_cast<uint32_t>(left_column * p_.right_columns.count + first_column_ + column);
+      const int top_row = left_row * p_.right_rows.count + first_row_;
+#pragma unroll 1
+      for (int row = turn; row < rows; row += p_.turns)
+        global_at<Run>(top, top_row + row, p_.pitch_bytes) =
+            shared_at<Run>(staged(left, row * p_.right_columns.each + column));
     }
-  });
+  }
+
+  const FormParams<T, Ranks>& p_;
+  const int thread_, threads_;
+  int first_left_, first_row_, first_column_;
+};
+
+template <class T, class Ranks>
+__global__ __launch_bounds__(kFormWarps * 32, sizeof(T) == 2 ? 3 : 2) void form_dense_kernel(
+    const __grid_constant__ FormParams<T, Ranks> params) {
+  FormBlock<T, Ranks>(params).run();
 }
 
 template <class T, class Ranks>
 void launch_with(const Job& job, T* dense, int64_t pitch, PackScales* scales, const Ranks& ranks) {
   // Plain packs have the left half first.
   const auto [cut, first, terms, m, k, j, n] = job.plan.factors;
-  const auto entries = [](int rows, int columns) { return Entries{rows * columns, cutlass::FastDivmod(columns)}; };
-  const int right_panels = ceil_div(n * j, kPanel);
-  const FormParams<T, Ranks> params{.factors = reinterpret_cast<const char*>(job.factors()),
-                                    .left = entries(m, k),
-                                    .right = entries(n, j),
-                                    .terms = static_cast<int>(terms),
-                                    .right_rows = static_cast<int>(n),
-                                    .right_panels = cutlass::FastDivmod(right_panels),
-                                    .dense = dense,
-                                    .pitch = pitch,
-                                    .scales = scales,
-                                    .ranks = ranks};
-  const Grid grid{dim3(ceil_div(right_panels * ceil_div(m * k, kPanel), kWarps)), kWarps * 32};
-  if (j % 8 == 0) return launch<form_dense_kernel<T, 8, Ranks>>(grid, job.call.stream, params);
-  if (j % 4 == 0) return launch<form_dense_kernel<T, 4, Ranks>>(grid, job.call.stream, params);
-  launch<form_dense_kernel<T, 1, Ranks>>(grid, job.call.stream, params);
+  // Whole rows of the right half adjoin in W. Longer ones are cut into whole lines.
+  const SharedAxis columns(j, kMostRightEntries, 64);
+  const SharedAxis rows(n, kMostRightEntries / columns.each, 1);
+  const int right_warps = ceil_div(rows.each * columns.each, kPanel);
+  const int left_warps = kFormWarps / right_warps;
+  const int own_left = left_warps * kPanel;
+  const int run_bytes = common_alignment(j * sizeof(T));
+  const int row_runs = columns.each * sizeof(T) / run_bytes;
+  const FormParams<T, Ranks> params{
+      .factors = reinterpret_cast<const char*>(job.factors()),
+      .used_bytes = static_cast<uint32_t>(Ranks::kOnDevice ? 0 : placement_of(job.layout()).elements * sizeof(T)),
+      .last_entry = static_cast<uint32_t>(m * k + n * j - 1),
+      .terms = static_cast<int>(terms),
+      .left_entries = static_cast<int>(m * k),
+      .right_rows = rows,
+      .right_columns = columns,
+      .staged_pitch = staged_pitch(right_warps * kPanel, sizeof(T)),
+      .run_bytes = run_bytes,
+      .turns = std::max(right_warps / row_runs, 1),
+      .places = cutlass::FastDivmod(own_left * row_runs),
+      .row_runs = cutlass::FastDivmod(row_runs),
+      .left_columns = cutlass::FastDivmod(k),
+      .dense = dense,
+      .pitch_bytes = static_cast<uint32_t>(pitch * sizeof(T)),
+      .scales = scales,
+      .ranks = ranks};
+  const Grid grid{dim3(ceil_div(m * k, own_left) * rows.blocks.divisor * columns.blocks.divisor),
+                  dim3(32, right_warps, left_warps), static_cast<size_t>(own_left * params.staged_pitch)};
+  launch<form_dense_kernel<T, Ranks>>(grid, job.call.stream, params);
 }
 
 }  // namespace

@@ -3,8 +3,8 @@
 namespace ttfuse {
 
 /// The cost model's constants, fitted to an H100 by benchmarks/calibrate, except those of merging, of
-/// training, of unaligned rows of y and of FP32 GEMMs, which are set from a few timings. Times are SM cycles unless
-/// named otherwise.
+/// training, of forming W, of unaligned rows of y and of FP32 GEMMs, which are set from a few timings. Times are SM
+/// cycles unless named otherwise.
 struct GpuCalibration {
   double sm_bytes_per_cycle = 148.1;  ///< From L2 into one SM.
   double l2_bytes_per_cycle = 6483;   ///< From L2 into all of them.
@@ -77,9 +77,10 @@ struct GpuCalibration {
   double unpad_launch_us = 1.5;
   double unpad_memory_scale = 1.3;
   double form_launch_us = 1.117;
-  double form_panel = 92.21;
-  double form_float_scale = 2.495;
-  double form_memory_scale = 1.025;
+  double form_panel = 66;
+  double form_float_scale = 3.6;
+  double form_place = 29;
+  double form_memory_scale = 0.95;
 
   double pack_launch_us = 2;
   double pack_batch_us = 1;

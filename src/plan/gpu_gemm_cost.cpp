@@ -1,4 +1,6 @@
 // The tactics whose rows are tokens: lowrank, and those that call the library's GEMM.
+#include <numeric>
+
 #include "plan/gpu_costs.hpp"
 #include "plan/gpu_workspace.hpp"
 
@@ -36,6 +38,22 @@ double lowrank_us(const GpuCase& c, const Tiling& t) {
   const double cycles = real(crowd) * shared + real(ceil_div(crowd, kMaxLowrankWarps / t.warps)) * waiting;
   return fit.lowrank_launch_us + (t.split > 1 ? fit.lowrank_cluster_us : 0) +
          overlapped(c.us(cycles), fit.lowrank_memory_scale * c.activations_us());
+}
+
+/// Forming W.
+double form_us(const GpuCase& c) {
+  const GpuCalibration& fit = c.fit;
+  const Factoring& f = c.factors;
+  const double steps =
+      real(ceil_div(f.terms * c.element_bytes(), 64)) * (c.problem.dtype == DType::f32 ? fit.form_float_scale : 1);
+  // A thread finds a place in W for each aligned run, and keeps it for all its block's rows.
+  const int64_t runs = kPanel * c.element_bytes() / std::gcd(f.j * c.element_bytes(), 16);
+  const double places = real(runs) / real(std::clamp<int64_t>(kFormWarps * kPanel / f.j, 1, f.n));
+  const double cycles = real(ceil_div(f.m * f.k, kPanel) * ceil_div(f.n * f.j, kPanel)) *
+                        (fit.form_panel * (1 + steps) + fit.form_place * places);
+  const double bytes = real(f.m * f.k) * real(f.n * f.j * c.element_bytes());
+  return fit.form_launch_us +
+         overlapped(c.us(cycles / c.gpu.sm_count), fit.form_memory_scale * bytes / c.gpu.memory_bytes_per_us);
 }
 
 Plan library_plan(const GpuCase& c, Tactic tactic, double predicted_us, int64_t rows, int64_t columns) {
@@ -95,14 +113,8 @@ void for_each_rebuild_plan(const GpuCase& c, const Visitor<Plan>& visit) {
   const Factoring& f = c.factors;
   const int64_t inputs = f.k * f.j;
   const int64_t outputs = f.m * f.n;
-  const int64_t steps =
-      ceil_div(f.m * f.k, kPanel) * ceil_div(f.n * f.j, kPanel) * (1 + ceil_div(f.terms * c.element_bytes(), 64));
-  const double products = c.us(c.fit.form_panel * (c.problem.dtype == DType::f32 ? c.fit.form_float_scale : 1) *
-                               static_cast<double>(steps) / c.gpu.sm_count);
-  const double stores = c.fit.form_memory_scale * c.misalignment(f.j) *
-                        static_cast<double>(inputs * outputs * c.element_bytes()) / c.gpu.memory_bytes_per_us;
   const auto plan_with = [&](const Tiling& tiling, double product_us) {
-    Plan plan = c.plan(Tactic::rebuild, tiling, c.fit.form_launch_us + overlapped(products, stores) + product_us, 0);
+    Plan plan = c.plan(Tactic::rebuild, tiling, form_us(c) + product_us, 0);
     plan.workspace_bytes = GemmWorkspace::of_rebuild(plan, c.problem.dtype).total;
     plan.flops = 2 * static_cast<double>(inputs * outputs) * static_cast<double>(c.problem.tokens + f.terms);
     return plan;

@@ -79,6 +79,7 @@ constexpr int tokens_per_pass(Tile tile) { return std::clamp(64 / tile.n, 1, til
 
 /// The lowrank and rebuild kernels work in square steps of this size.
 inline constexpr int kPanel = 32;
+inline constexpr int kFormWarps = 8;
 inline constexpr int kMaxLowrankWarps = 16;
 /// The 64-byte steps of x that a lowrank warp has in flight.
 constexpr int lowrank_batch(int tokens, int element_bytes) { return (tokens == 8 ? 6 : 4) / element_bytes; }

@@ -145,6 +145,27 @@ TEST_P(Property, APaddedProductGivesRowsOfAnyWidth) {
   }
 }
 
+/// Rows of the right half that are shorter and longer than a block, at every alignment, with ragged last blocks.
+TEST_P(Property, RebuildFormsHalvesOfAnyShape) {
+  if (!GetParam().is_cuda()) GTEST_SKIP() << "these are the edges of the GPU's blocks";
+  std::mt19937 random(5);
+  for (const int64_t j : {1, 3, 8, 10, 12, 80, 143, 256, 264, 567}) {
+    for (const DType dtype : kDTypes) {
+      const Shape shape =
+          shape_of({pick(random, {2, 24, 37}), j}, {pick(random, {3, 11}), 1 + 300 / j}, {pick(random, {3, 16, 37})});
+      const TestLayer source(random, shape, dtype);
+      const Layer layer = source.prepare({.device = GetParam()});
+      const int64_t tokens = 2 + 128 / shape.out_features();
+      const std::vector<Plan> plans = layer.engine().plans(tokens);
+      const auto plan = std::ranges::find_if(
+          plans, [](const Plan& found) { return found.tactic == Tactic::rebuild && found.factors.cut == 1; });
+      ASSERT_NE(plan, plans.end()) << to_string(shape);
+      const Values x = random_values(random, tokens * shape.in_features(), dtype);
+      EXPECT_LT(relative_error(run(layer, *plan, x), source.expected(x)), tolerance(dtype)) << to_string(*plan);
+    }
+  }
+}
+
 TEST_P(Property, BorrowedStridedCoresMatchTheDenseProduct) {
   for (int seed = 0; seed < 30; ++seed) {
     std::mt19937 random(seed);
