@@ -91,11 +91,12 @@ def test_nonzero_counts_nan_and_subnormals_but_not_negative_zero(device, dtype):
 
 def test_nonzero_counts_behind_a_long_queue_and_from_many_threads(gpu):
     def check(seed):
-        x = (torch.rand(300, 1000, generator=torch.Generator().manual_seed(seed)) < seed / 16).to(gpu, torch.float32)
-        torch.cuda.synchronize()
+        mask = torch.rand(300, 1000, generator=torch.Generator().manual_seed(seed)) < seed / 16
+        # x belongs to this stream, or another thread could reuse its memory while a kernel here still reads it.
         with torch.cuda.stream(torch.cuda.Stream()):
+            x = mask.to(gpu, torch.float32)
             torch.cuda._sleep(seed * 10**6)
-            return torch.equal(ops.nonzero(x)[0], x.nonzero().int())
+            return torch.equal(ops.nonzero(x)[0].cpu(), mask.nonzero().int())
 
     with ThreadPoolExecutor(4) as pool:
         assert all(pool.map(check, range(16)))
