@@ -10,6 +10,9 @@ namespace ttfuse::cuda {
 struct Inbox {
   Barrier barrier;
 
+  /// The plan's split, as a constant where the chip has no clusters.
+  __device__ static int split_log2(int planned) { return kExists ? planned : 0; }
+
 #if __CUDA_ARCH__ == 900
   static constexpr bool kExists = true;
 

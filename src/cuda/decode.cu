@@ -124,7 +124,7 @@ class DecodeBlock {
   }
 
  private:
-  __device__ int split_log2() const { return Inbox::kExists ? p_.split_log2 : 0; }
+  __device__ int split_log2() const { return Inbox::split_log2(p_.split_log2); }
 
   __device__ void find_slots(Slots& slots) const {
 #pragma unroll

@@ -10,8 +10,6 @@
 namespace ttfuse::cuda {
 namespace {
 
-constexpr int kMostRightEntries = kFormWarps * kPanel;
-
 /// The first `count` values of 16 bytes, with zeros after them: a pack may hold more terms than the rank uses.
 template <class T>
 __device__ uint4 keep_first(uint4 values, int count) {
@@ -26,10 +24,7 @@ struct SharedAxis {
   int count, each;
   cutlass::FastDivmod blocks;
 
-  SharedAxis(int count, int most, int multiple)
-      : count(count),
-        each(std::min(count, round_up(ceil_div(count, ceil_div(count, most)), multiple))),
-        blocks(ceil_div(count, each)) {}
+  SharedAxis(int count, int each) : count(count), each(each), blocks(ceil_div(count, each)) {}
 };
 
 template <class T, class Ranks>
@@ -67,7 +62,7 @@ class FormBlock {
   __device__ void run() const {
     const ActiveRank rank = p_.ranks.resolve(p_.factors, p_.terms, p_.ranks.read(0));
     // The first blocks ask for the whole pack, or each later wave would wait for device memory again.
-    if (const size_t at = (size_t{blockIdx.x} * threads_ + thread_) * 64; at < p_.used_bytes) prefetch(p_.factors + at);
+    prefetch_share(p_.factors, p_.used_bytes, blockIdx.x * threads_ + thread_);
     if (Ranks::kOnDevice && blockIdx.x == 0 && thread_ == 0) *p_.scales = {rank.load_scale<T>(), 0, 1};
     multiply(rank).for_each_run([&](int left, int right, const float (&sums)[8]) {
       store_rounded(&shared_at<T>(staged(threadIdx.z * kPanel + left, threadIdx.y * kPanel + right)), sums);
@@ -150,16 +145,11 @@ __global__ __launch_bounds__(kFormWarps * 32, sizeof(T) == 2 ? 3 : 2) void form_
 
 template <class T, class Ranks>
 void launch_with(const Job& job, T* dense, int64_t pitch, PackScales* scales, const Ranks& ranks) {
-  // Plain packs have the left half first.
   const auto [cut, first, terms, m, k, j, n] = job.plan.factors;
-  // Whole rows of the right half adjoin in W. Longer ones are cut into whole lines.
-  const SharedAxis columns(j, kMostRightEntries, 64);
-  const SharedAxis rows(n, kMostRightEntries / columns.each, 1);
-  const int right_warps = ceil_div(rows.each * columns.each, kPanel);
-  const int left_warps = kFormWarps / right_warps;
-  const int own_left = left_warps * kPanel;
-  const int run_bytes = common_alignment(j * sizeof(T));
-  const int row_runs = columns.each * sizeof(T) / run_bytes;
+  const FormSmem block(job.plan.factors, sizeof(T));
+  const SharedAxis columns(j, block.columns), rows(n, block.rows);
+  const int own_left = block.left_warps * kPanel;
+  const int row_runs = block.columns * sizeof(T) / block.run_bytes;
   const FormParams<T, Ranks> params{
       .factors = reinterpret_cast<const char*>(job.factors()),
       .used_bytes = static_cast<uint32_t>(Ranks::kOnDevice ? 0 : placement_of(job.layout()).elements * sizeof(T)),
@@ -168,9 +158,9 @@ void launch_with(const Job& job, T* dense, int64_t pitch, PackScales* scales, co
       .left_entries = static_cast<int>(m * k),
       .right_rows = rows,
       .right_columns = columns,
-      .staged_pitch = staged_pitch(right_warps * kPanel, sizeof(T)),
-      .run_bytes = run_bytes,
-      .turns = std::max(right_warps / row_runs, 1),
+      .staged_pitch = block.pitch,
+      .run_bytes = block.run_bytes,
+      .turns = std::max(block.right_warps / row_runs, 1),
       .places = cutlass::FastDivmod(own_left * row_runs),
       .row_runs = cutlass::FastDivmod(row_runs),
       .left_columns = cutlass::FastDivmod(k),
@@ -179,7 +169,7 @@ void launch_with(const Job& job, T* dense, int64_t pitch, PackScales* scales, co
       .scales = scales,
       .ranks = ranks};
   const Grid grid{dim3(ceil_div(m * k, own_left) * rows.blocks.divisor * columns.blocks.divisor),
-                  dim3(32, right_warps, left_warps), static_cast<size_t>(own_left * params.staged_pitch)};
+                  dim3(32, block.right_warps, block.left_warps), static_cast<size_t>(block.total)};
   launch<form_dense_kernel<T, Ranks>>(grid, job.call.stream, params);
 }
 

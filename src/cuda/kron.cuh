@@ -43,11 +43,10 @@ class KronBlock {
   __device__ explicit KronBlock(const KronParams<T, Ranks>& params)
       : p_(params),
         group_(uniform(threadIdx.x / kWarpgroupThreads)),
-        split_log2_(Ranks::kOnDevice || kEncodes || !Inbox::kExists ? 0 : p_.split_log2),
+        split_log2_(kEncodes ? 0 : Inbox::split_log2(p_.split_log2)),
         part_(blockIdx.x & ((1 << split_log2_) - 1)),
-        term_begin_(part_ * p_.terms >> split_log2_),
-        most_terms_(uniform(((part_ + 1) * p_.terms >> split_log2_) - term_begin_)),
-        streams_(Ranks::kOnDevice ? 1 : uniform(most_terms_ > p_.stages)) {}
+        planned_terms_(share_of(p_.terms)),
+        streams_(Ranks::kOnDevice ? 1 : uniform(planned_terms_.count > p_.stages)) {}
 
   __device__ void run() const {
     if (group_ == p_.groups) {
@@ -60,11 +59,31 @@ class KronBlock {
   }
 
  private:
-  /// This block's share of a rank's terms.
-  __device__ int own_terms(int terms) const { return Ranks::kOnDevice ? terms : most_terms_; }
+  struct Terms {
+    int begin, count;
+  };
+
+  __device__ Terms share_of(int terms) const {
+    const int begin = part_ * terms >> split_log2_;
+    return {begin, uniform(((part_ + 1) * terms >> split_log2_) - begin)};
+  }
+
+  /// A low rank on the device leaves some of a cluster's blocks no term. Each runs another's and drops the sums, which
+  /// spares the products a branch.
+  __device__ Terms own_terms(const ActiveRank& rank) const {
+    if constexpr (!Ranks::kOnDevice) return planned_terms_;
+    const Terms share = share_of(rank.terms);
+    return {share.begin, max(share.count, 1)};
+  }
+
+  __device__ void drop_if_not_own(const ActiveRank& rank, Sums& y) const {
+    if (share_of(rank.terms).count > 0) return;
+#pragma unroll
+    for (int i = 0; i < kTokens * kN / 2; ++i) (&y[0][0])[i] = 0;
+  }
 
   __device__ RingCursor ring() const {
-    return {shared_base() + KronSmem::kHeaderBytes, p_.stage_bytes, streams_ ? p_.stages : most_terms_};
+    return {shared_base() + KronSmem::kHeaderBytes, p_.stage_bytes, streams_ ? p_.stages : planned_terms_.count};
   }
 
   /// Read afresh, or the compiler would keep addresses made from it in registers that the products need.
@@ -121,8 +140,9 @@ class KronBlock {
 #pragma unroll 1
     do {
       const ActiveRank rank = p_.ranks.resolve(p_.factors, p_.terms, pass.rank);
+      const Terms own = own_terms(rank);
 #pragma unroll 1
-      for (int term = term_begin_; term < term_begin_ + own_terms(rank.terms); ++term) {
+      for (int term = own.begin; term < own.begin + own.count; ++term) {
         if (index % 4 == warp) {
           if (!is_first_lap) RingCursor::emptied(cursor.stage()).wait(cursor.parity() ^ 1);
           const char* source = rank.factors + term * p_.term_bytes;
@@ -187,16 +207,18 @@ class KronBlock {
           Mma::fence_x();
           sync_warpgroup(group_);
           Sums y;
-          contract(cursor, own_terms(rank.terms), memory + x_offset, y);
-          if (split_log2_ > 0)
+          contract(cursor, own_terms(rank).count, memory + x_offset, y);
+          if (split_log2_ > 0) {
+            if constexpr (Ranks::kOnDevice) drop_if_not_own(rank, y);
             return store().store_summed(y, scale, pass.token, inbox, memory + p_.staged_in_group, split_log2_, part_);
+          }
           // The store's barrier shows that every warp is done with this x.
           store().store(y, scale, pass.token, memory + p_.staged_in_group);
         }
       } else if (streams_) {
         // A group with no tokens in this pass still lets the others' terms stream.
 #pragma unroll 1
-        for (int term = own_terms(rank.terms); term > 0; --term) release(acquire(cursor));
+        for (int term = own_terms(rank).count; term > 0; --term) release(acquire(cursor));
       }
       load_next_x(memory + x_offset);
       x_offset = (p_.x_buffers - 1) * p_.x_bytes - x_offset;
@@ -218,7 +240,7 @@ class KronBlock {
     const auto scales = p_.x_scale != nullptr ? encode(First{}) : encode(T{});
     load_next_x(memory);
     Sums sums;
-    contract(cursor, most_terms_, codes, sums, scales);
+    contract(cursor, planned_terms_.count, codes, sums, scales);
     float y[kTokens][kN / 2];
 #pragma unroll
     for (int g = 0; g < kTokens; ++g) {
@@ -318,7 +340,8 @@ class KronBlock {
   }
 
   const KronParams<T, Ranks>& p_;
-  const int group_, split_log2_, part_, term_begin_, most_terms_;
+  const int group_, split_log2_, part_;
+  const Terms planned_terms_;
   const uint32_t streams_;
 };
 

@@ -80,7 +80,7 @@ class LowrankPass {
   static constexpr int kPartialBytes = 32 * sizeof(Partial);
   using Pair = Vector<float, 2>;
 
-  __device__ bool is_split() const { return Inbox::kExists && !Ranks::kOnDevice && p_.split > 1; }
+  __device__ bool is_split() const { return Inbox::kExists && p_.split > 1; }
   __device__ int part() const { return is_split() ? blockIdx.x & (p_.split - 1) : 0; }
   __device__ static Inbox inbox() { return {{shared_base()}}; }
 

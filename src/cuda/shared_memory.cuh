@@ -70,13 +70,16 @@ struct Transfer {
 
 __device__ inline void prefetch(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 
+/// Asks L2 for piece `index` of the `bytes` at `address`, if they have so many.
+__device__ inline void prefetch_share(const char* address, uint32_t bytes, uint32_t index) {
+  if (const uint32_t at = index * 64; at < bytes) prefetch(address + at);
+}
+
 /// The grid asks L2 for the first `bytes` at `address`, or as many as it has threads for. Factors are cold, and this
 /// takes far fewer instructions than finding a block's own. `warp` counts among a block's warps that call.
 __device__ inline void prefetch_together(const char* address, uint32_t bytes, uint32_t warp) {
-  const uint32_t at =
-      ((((warp * gridDim.z + blockIdx.z) * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x) * 32 + threadIdx.x % 32) *
-      64;
-  if (at < bytes) prefetch(address + at);
+  const uint32_t grid_warp = ((warp * gridDim.z + blockIdx.z) * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x;
+  prefetch_share(address, bytes, grid_warp * 32 + threadIdx.x % 32);
 }
 
 __device__ inline void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }

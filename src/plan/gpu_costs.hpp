@@ -38,6 +38,10 @@ struct GpuCase {
   [[nodiscard]] bool allows(Tile tile) const {
     return tile.tokens == 1 || problem.rank_source != RankSource::per_token;
   }
+  /// A cluster sums once a launch, so all the tokens of a block must share a rank.
+  [[nodiscard]] int most_split(int block_tokens) const {
+    return block_tokens == 1 || problem.rank_source != RankSource::per_token ? kMaxSplit : 1;
+  }
   [[nodiscard]] double us(double cycles) const { return cycles / gpu.clock_mhz; }
   [[nodiscard]] bool fits(int64_t smem_bytes) const { return smem_bytes <= static_cast<int64_t>(gpu.smem_bytes); }
 

@@ -1,6 +1,4 @@
 // The tactics whose rows are tokens: lowrank, and those that call the library's GEMM.
-#include <numeric>
-
 #include "plan/gpu_costs.hpp"
 #include "plan/gpu_workspace.hpp"
 
@@ -47,8 +45,8 @@ double form_us(const GpuCase& c) {
   const double steps =
       real(ceil_div(f.terms * c.element_bytes(), 64)) * (c.problem.dtype == DType::f32 ? fit.form_float_scale : 1);
   // A thread finds a place in W for each aligned run, and keeps it for all its block's rows.
-  const int64_t runs = kPanel * c.element_bytes() / std::gcd(f.j * c.element_bytes(), 16);
-  const double places = real(runs) / real(std::clamp<int64_t>(kFormWarps * kPanel / f.j, 1, f.n));
+  const FormSmem block(f, c.element_bytes());
+  const double places = real(kPanel * c.element_bytes()) / real(block.run_bytes * block.rows);
   const double cycles = real(ceil_div(f.m * f.k, kPanel) * ceil_div(f.n * f.j, kPanel)) *
                         (fit.form_panel * (1 + steps) + fit.form_place * places);
   const double bytes = real(f.m * f.k) * real(f.n * f.j * c.element_bytes());
@@ -98,7 +96,7 @@ void for_each_lowrank_plan(const GpuCase& c, const Visitor<Plan>& visit) {
     Tiling t{.tokens = tokens, .warps = warps, .lanes = static_cast<int>(ceil_div(c.problem.tokens, tokens))};
     for (int64_t patches = 1; patches == 1 || patches * t.lanes <= 2 * int64_t{c.gpu.sm_count}; patches *= 2) {
       t.n = static_cast<int>(round_up(ceil_div(c.factors.n, patches), kPanel));
-      for (t.split = 1; t.split <= std::min<int64_t>(patches, c.has_device_ranks() ? 1 : kMaxSplit); t.split *= 2) {
+      for (t.split = 1; t.split <= std::min<int64_t>(patches, c.most_split(tokens)); t.split *= 2) {
         const int64_t smem = LowrankSmem(c.factors.terms, c.element_bytes(), t).total;
         if (c.fits(smem) && c.gpu.sms_in_clusters.at(t.split) > 0)
           visit(c.plan(Tactic::lowrank, t, lowrank_us(c, t), smem));

@@ -131,12 +131,13 @@ std::span<const Tile> kron_tiles(const GpuCase& c) {
 
 void for_each_kron_plan(const GpuCase& c, const PackLayout& pack, const Visitor<Plan>& visit) {
   if (c.has_device_ranks() && c.factors.first == Side::left) return;
-  const int64_t most_split = c.has_device_ranks() || c.compute ? 1 : std::min<int64_t>(kMaxSplit, c.factors.terms);
   for (const Tile tile : kron_tiles(c)) {
     if (pack.padded_j % tile.j != 0 || !c.allows(tile)) continue;
     const int64_t groups = ceil_div(c.problem.tokens, tile.tokens);
     const int most_groups = max_warpgroups(tile, c.uses_wgmma(), std::min(c.operand_bytes().second, 2));
     for (int warpgroups = 1; warpgroups <= std::min<int64_t>(most_groups, groups); ++warpgroups) {
+      const int64_t most_split =
+          c.compute ? 1 : std::min<int64_t>(c.most_split(warpgroups * tile.tokens), c.factors.terms);
       for (int split = 1; split <= most_split; split *= 2) {
         offer(c, pack,
               {.tokens = tile.tokens,

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <bit>
+#include <numeric>
 
 #include "plan/gpu_codes.hpp"
 #include "ttfuse/shape.hpp"
@@ -105,6 +106,31 @@ struct LowrankSmem {
         hidden(kPartials + int64_t{4} * t.warps * t.tokens * kPanel),
         inbox(hidden + round_up(t.tokens, 16) * hidden_pitch),
         total(inbox + (t.split > 1 ? int64_t{4} * t.split * t.tokens * round_up(terms, kPanel) : 0)) {}
+};
+
+/// The entries of each half whose products a block that forms W stages. Each of its warps has a panel.
+struct FormSmem {
+  static constexpr int kMostRightEntries = kFormWarps * kPanel;
+  /// Of the right half. Its whole rows adjoin in W, and longer ones are cut into whole lines.
+  int columns, rows;
+  int right_warps, left_warps;
+  int run_bytes;  ///< The widest store that divides the right half's rows.
+  int pitch, total;
+
+  /// Plain packs have the left half first.
+  constexpr FormSmem(const Factoring& f, int element_bytes)
+      : columns(even_share(f.j, kMostRightEntries, 64)),
+        rows(even_share(f.n, kMostRightEntries / columns, 1)),
+        right_warps(ceil_div(rows * columns, kPanel)),
+        left_warps(kFormWarps / right_warps),
+        run_bytes(static_cast<int>(std::gcd(f.j * element_bytes, 16))),
+        pitch(staged_pitch(right_warps * kPanel, element_bytes)),
+        total(left_warps * kPanel * pitch) {}
+
+ private:
+  static constexpr int even_share(int64_t count, int most, int multiple) {
+    return static_cast<int>(std::min(count, round_up(ceil_div(count, ceil_div(count, most)), multiple)));
+  }
 };
 
 }  // namespace ttfuse

@@ -1,6 +1,7 @@
 // Ranks that the kernels read from the device: one a call, or one a token.
 #include <cmath>
 #include <map>
+#include <set>
 
 #include "expect_error.hpp"
 #include "test_layer.hpp"
@@ -32,8 +33,10 @@ Values expected_rows(const TestLayer& source, const Sizes& declared, const Value
   return y;
 }
 
-void check(std::mt19937& random, const TestLayer& source, const Layer& layer, const Sizes& declared, RankSource from,
-           int64_t tokens, const std::vector<int32_t>& ranks) {
+/// The plans are for the same call.
+void check_plans(std::mt19937& random, const TestLayer& source, const Layer& layer, const Sizes& declared,
+                 const std::vector<Plan>& plans, const std::vector<int32_t>& ranks) {
+  const int64_t tokens = plans.front().tokens;
   const Device device = layer.engine().device();
   const Values x = random_values(random, tokens * source.shape.in_features(), source.dtype);
   Values expected = expected_rows(source, declared, x, ranks);
@@ -42,8 +45,6 @@ void check(std::mt19937& random, const TestLayer& source, const Layer& layer, co
   Buffer on_device(device, ranks.size() * sizeof(int32_t));
   on_device.upload(ranks.data());
   const Array input(x, source.dtype, device);
-  std::vector<Plan> plans = varied_plans(random, layer.engine().plans(tokens, from), 3);
-  plans.push_back(layer.engine().plan(tokens, from, 0));
   for (const Plan& plan : plans) {
     const Array output(residual, source.dtype, device);
     const Buffer workspace(device, plan.workspace_bytes);
@@ -53,7 +54,7 @@ void check(std::mt19937& random, const TestLayer& source, const Layer& layer, co
                      .residual = output.data(),
                      .workspace = workspace.data(),
                      .workspace_bytes = workspace.size(),
-                     .rank_source = from,
+                     .rank_source = plan.rank_source,
                      .device_ranks = reinterpret_cast<const int32_t*>(on_device.data())});
     Values found;
     ASSERT_NO_THROW(found = output.read()) << to_string(source.shape) << "\n" << to_string(plan);
@@ -65,6 +66,13 @@ void check(std::mt19937& random, const TestLayer& source, const Layer& layer, co
     ASSERT_LT(relative_error(found, wanted), tolerance(source.dtype)) << to_string(source.shape) << "\n"
                                                                       << to_string(plan);
   }
+}
+
+void check(std::mt19937& random, const TestLayer& source, const Layer& layer, const Sizes& declared, RankSource from,
+           int64_t tokens, const std::vector<int32_t>& ranks) {
+  std::vector<Plan> plans = varied_plans(random, layer.engine().plans(tokens, from), 3);
+  plans.push_back(layer.engine().plan(tokens, from, 0));
+  check_plans(random, source, layer, declared, plans, ranks);
 }
 
 TEST_P(DeviceRank, EachTokenGetsItsRankOrNan) {
@@ -88,6 +96,38 @@ TEST_P(DeviceRank, EachTokenGetsItsRankOrNan) {
       }
     }
   }
+}
+
+TEST_P(DeviceRank, EachClusterSharesOutEvenFewerTermsThanBlocks) {
+  constexpr int64_t kTokens = 5;
+  const Sizes declared{1, 3, 40};
+  std::mt19937 random(4);
+  std::set<std::tuple<Tactic, RankSource, int>> seen;
+  for (const Shape& shape : {shape_of({16, 32}, {3, 5}, {40}), shape_of({600, 1}, {1, 600}, {40})}) {
+    for (const DType dtype : {DType::f16, DType::f32}) {
+      const TestLayer source(random, shape, dtype);
+      const Layer layer =
+          source.prepare({.device = GetParam(), .max_resident_bytes = kAmple, .device_ranks = true}, declared);
+      for (const RankSource from : {RankSource::device, RankSource::per_token}) {
+        for (const int split : {2, 8}) {
+          std::vector<Plan> plans = layer.engine().plans(kTokens, from);
+          std::erase_if(plans, [&](const Plan& plan) { return plan.tiling.split != split; });
+          if (plans.empty()) continue;
+          plans = varied_plans(random, plans, 2);
+          for (const Plan& plan : plans) seen.insert({plan.tactic, from, split});
+          if (from == RankSource::per_token) {
+            check_plans(random, source, layer, declared, plans, {3, 40, 0, 1, 2});
+          } else {
+            for (const int32_t rank : {0, 3, 40}) check_plans(random, source, layer, declared, plans, {rank});
+          }
+        }
+      }
+    }
+  }
+  if (seen.empty()) GTEST_SKIP() << "no clusters on this device";
+  EXPECT_TRUE(seen.contains({Tactic::kron, RankSource::device, 8}));
+  EXPECT_TRUE(seen.contains({Tactic::kron, RankSource::per_token, 8}));
+  EXPECT_TRUE(seen.contains({Tactic::lowrank, RankSource::device, 8}));
 }
 
 /// Blocks then go through their tokens in several windows, and decode needs several launches.
