@@ -68,15 +68,12 @@ void launch_kron_with(const Job& job, const auto& ranks) {
 }
 
 template <template <class, int, int, int, int, bool> class Mma, class T, const auto& kRightFirstTiles,
-          const auto& kLeftFirstTiles, const auto& kDeviceRankTiles>
-void launch_kron(const Job& job) {
-  if (job.plan.rank_source != RankSource::host)
-    return launch_kron_with<Mma, T, kDeviceRankTiles, false>(job, DeviceRanks(job));
+          const auto& kLeftFirstTiles>
+void launch_kron(const Job& job, const auto& ranks) {
   if constexpr (sizeof(T) == 2) {
-    if (job.plan.factors.first == Side::left)
-      return launch_kron_with<Mma, T, kLeftFirstTiles, true>(job, HostRank(job));
+    if (job.plan.factors.first == Side::left) return launch_kron_with<Mma, T, kLeftFirstTiles, true>(job, ranks);
   }
-  launch_kron_with<Mma, T, kRightFirstTiles, false>(job, HostRank(job));
+  launch_kron_with<Mma, T, kRightFirstTiles, false>(job, ranks);
 }
 
 }  // namespace ttfuse::cuda

@@ -120,17 +120,16 @@ void offer(const GpuCase& c, const PackLayout& pack, Tiling t, const Visitor<Pla
 }  // namespace
 
 std::span<const Tile> kron_tiles(const GpuCase& c) {
+  using Tiles = std::span<const Tile>;
   if (c.compute && c.compute->second) return kCodedTiles;
-  if (c.compute)
-    return c.compute->first == Format::int8 ? std::span<const Tile>(kInt8ThenWideTiles) : kFp8ThenWideTiles;
-  if (c.has_device_ranks())
-    return c.uses_wgmma() ? std::span<const Tile>(kDeviceRankWgmmaTiles) : kDeviceRankMmaSyncTiles;
-  if (!c.uses_wgmma()) return kMmaSyncTiles;
-  return c.factors.first == Side::left ? std::span<const Tile>(kLeftFirstWgmmaTiles) : kRightFirstWgmmaTiles;
+  if (c.compute) return c.compute->first == Format::int8 ? Tiles(kInt8ThenWideTiles) : kFp8ThenWideTiles;
+  if (!c.uses_wgmma()) return c.has_device_ranks() ? Tiles(kDeviceRankMmaSyncTiles) : kMmaSyncTiles;
+  if (c.factors.first == Side::left)
+    return c.has_device_ranks() ? Tiles(kDeviceRankLeftFirstWgmmaTiles) : kLeftFirstWgmmaTiles;
+  return c.has_device_ranks() ? Tiles(kDeviceRankRightFirstWgmmaTiles) : kRightFirstWgmmaTiles;
 }
 
 void for_each_kron_plan(const GpuCase& c, const PackLayout& pack, const Visitor<Plan>& visit) {
-  if (c.has_device_ranks() && c.factors.first == Side::left) return;
   for (const Tile tile : kron_tiles(c)) {
     if (pack.padded_j % tile.j != 0 || !c.allows(tile)) continue;
     const int64_t groups = ceil_div(c.problem.tokens, tile.tokens);

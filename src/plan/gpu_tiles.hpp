@@ -47,11 +47,12 @@ inline constexpr std::array kDecodeTiles{
     Tile{1, 32, 32, 128}, Tile{2, 16, 16, 64},  Tile{2, 16, 16, 128}, Tile{2, 32, 16, 64},
     Tile{2, 16, 32, 128}, Tile{2, 32, 32, 128}, Tile{4, 16, 16, 128}, Tile{1, 16, 64, 128},
 };
-/// Device-side ranks have kernels of their own, with the right half first. One rank a token needs a tile of one token.
-inline constexpr std::array kDeviceRankWgmmaTiles{
-    Tile{1, 64, 64},    Tile{1, 64, 112},   Tile{1, 64, 128},   Tile{1, 96, 64},
-    Tile{1, 64, 64, 2}, Tile{1, 32, 64, 2}, Tile{1, 16, 32, 2}, Tile{4, 16, 16, 2},
+/// Device-side ranks have kernels of their own. One rank a token needs a tile of one token.
+inline constexpr std::array kDeviceRankRightFirstWgmmaTiles{
+    Tile{1, 48, 80}, Tile{1, 64, 64}, Tile{1, 64, 112},   Tile{1, 64, 128},   Tile{1, 96, 64},    Tile{2, 32, 32},
+    Tile{4, 16, 32}, Tile{4, 32, 48}, Tile{1, 64, 64, 2}, Tile{1, 32, 64, 2}, Tile{1, 16, 32, 2}, Tile{4, 16, 16, 2},
 };
+inline constexpr std::array kDeviceRankLeftFirstWgmmaTiles{Tile{1, 64, 128}, Tile{2, 32, 64}, Tile{4, 16, 32}};
 inline constexpr std::array kDeviceRankMmaSyncTiles{Tile{1, 64, 64}, Tile{1, 16, 32}};
 inline constexpr std::array kDeviceRankDecodeTiles{
     Tile{2, 32, 16, 64},  Tile{1, 32, 32, 128}, Tile{1, 16, 16, 64},  Tile{1, 16, 16, 128},

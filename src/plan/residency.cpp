@@ -146,7 +146,8 @@ class Chooser {
       if (halves_serve(layer_.shape, head.factors.cut, packs.back().rank, rank)) continue;
       model_.for_each_pack(at(rank), factor(layer_.shape, rank, head.factors.cut, head.factors.first),
                            [&](const PackLayout& pack) {
-                             if (pack.format == head.format && pack.padded_j == head.padded_j) packs.push_back(pack);
+                             if (pack.format == head.format && pack.padded_j == head.padded_j && !pack.codes)
+                               packs.push_back(pack);
                            });
     }
     return packs;

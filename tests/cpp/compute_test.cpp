@@ -61,6 +61,16 @@ TEST(ComputePlans, OnlyManyTokensOnHopperAreQuantisedAndOnlyOnRequest) {
   }
 }
 
+TEST(ComputePlans, RanksOnTheDeviceTakeNoMoreRoom) {
+  const auto second_table = [](std::optional<Format> compute) {
+    const Shape shape = shape_of({8, 8, 64}, {8, 8, 64}, {16, 16});
+    const Problem problem{.shape = shape, .dtype = DType::bf16, .rank = 16, .tokens = 1, .compute = compute};
+    const ResidencyRequest request{.declared = {}, .begin = 0, .limit = 16 << 20, .for_device_ranks = true};
+    return choose_residency(GpuModel(GpuTraits{}), problem, request).table_heads.at(1).offset;
+  };
+  EXPECT_EQ(second_table(Format::fp8_e4m3), second_table({}));
+}
+
 /// The 8-bit kernels, whether or not they would win at these sizes.
 class Codes : public testing::TestWithParam<std::tuple<Format, DType>> {
  protected:

@@ -100,10 +100,10 @@ TEST_P(DeviceRank, EachTokenGetsItsRankOrNan) {
 
 TEST_P(DeviceRank, EachClusterSharesOutEvenFewerTermsThanBlocks) {
   constexpr int64_t kTokens = 5;
-  const Sizes declared{1, 3, 40};
   std::mt19937 random(4);
   std::set<std::tuple<Tactic, RankSource, int>> seen;
-  for (const Shape& shape : {shape_of({16, 32}, {3, 5}, {40}), shape_of({600, 1}, {1, 600}, {40})}) {
+  for (const Shape& shape : {shape_of({64, 64}, {64, 16}, {9}), shape_of({600, 1}, {1, 600}, {40})}) {
+    const Sizes declared{1, 3, shape.full_rank()};
     for (const DType dtype : {DType::f16, DType::f32}) {
       const TestLayer source(random, shape, dtype);
       const Layer layer =
@@ -128,6 +128,28 @@ TEST_P(DeviceRank, EachClusterSharesOutEvenFewerTermsThanBlocks) {
   EXPECT_TRUE(seen.contains({Tactic::kron, RankSource::device, 8}));
   EXPECT_TRUE(seen.contains({Tactic::kron, RankSource::per_token, 8}));
   EXPECT_TRUE(seen.contains({Tactic::lowrank, RankSource::device, 8}));
+}
+
+TEST_P(DeviceRank, EveryKronKernelTakesItsRank) {
+  if (!GetParam().is_cuda()) GTEST_SKIP() << "the CPU has no kernels for ranks on the device";
+  std::mt19937 random(5);
+  const Sizes declared{1, 3, 9};
+  size_t checked = 0;
+  // Between them, these have packs for every tile on both sides.
+  for (const Shape& shape : {shape_of({192, 32}, {16, 64}, {9}), shape_of({64, 64}, {64, 16}, {9})}) {
+    for (const DType dtype : {DType::f16, DType::bf16}) {
+      const TestLayer source(random, shape, dtype);
+      const Layer layer =
+          source.prepare({.device = GetParam(), .max_resident_bytes = kAmple, .device_ranks = true}, declared);
+      std::vector<Plan> plans = layer.engine().plans(13, RankSource::device);
+      std::erase_if(plans, [](const Plan& plan) { return plan.tactic != Tactic::kron; });
+      if (plans.empty()) continue;
+      plans = varied_plans(random, plans, plans.size());
+      checked += plans.size();
+      for (const int32_t rank : {2, 3, 9}) check_plans(random, source, layer, declared, plans, {rank});
+    }
+  }
+  EXPECT_GT(checked, 4);
 }
 
 /// Blocks then go through their tokens in several windows, and decode needs several launches.

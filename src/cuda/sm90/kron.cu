@@ -5,8 +5,10 @@ namespace ttfuse::cuda {
 
 template <>
 void launch_kron_wgmma<DType::TTFUSE_DTYPE>(const Job& job) {
-  launch_kron<Wgmma, Element<DType::TTFUSE_DTYPE>, kRightFirstWgmmaTiles, kLeftFirstWgmmaTiles, kDeviceRankWgmmaTiles>(
-      job);
+  using T = Element<DType::TTFUSE_DTYPE>;
+  if (job.plan.rank_source == RankSource::host)
+    return launch_kron<Wgmma, T, kRightFirstWgmmaTiles, kLeftFirstWgmmaTiles>(job, HostRank(job));
+  launch_kron<Wgmma, T, kDeviceRankRightFirstWgmmaTiles, kDeviceRankLeftFirstWgmmaTiles>(job, DeviceRanks(job));
 }
 
 }  // namespace ttfuse::cuda
