@@ -70,25 +70,31 @@ def one_rank_a_token(subject: Subject, tokens: int) -> None:
     print(f"one call: {together:.2f} with {tactic}, ratio {together / sum(apart):.2f}")
 
 
+def other_layers() -> list[Layer]:
+    # The last row of each name has its highest rank.
+    layers = {layer.name: layer for layer in read_layers(Path(__file__).with_name("layers.csv"))}
+    return [layers[name] for name in ("small", "bert-up", "mlp-down-11008", "ffn-in-then-out")]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tokens", nargs="+", type=int, default=[1, 16, 256, 4096])
     parser.add_argument("--routed-tokens", type=int, default=4096, help="of the call with one rank a token")
-    # The last row of each name has its highest rank.
-    layers = {layer.name: layer for layer in read_layers(Path(__file__).with_name("layers.csv"))}
-    others = ["small", "bert-up", "mlp-down-11008", "ffn-in-then-out"]
-    parser.add_argument("--others", nargs="*", choices=layers, default=others, help="layers to run at full rank")
+    parser.add_argument("--layers", type=Path, metavar="FILE", help="run only these, each at its full rank")
     parser.add_argument("--max-resident-bytes", type=int)
     options = parse_and_set_up(parser)
 
     print_line(COLUMNS)
-    attn = Subject(ATTN, ROUTED_RANKS, options)
-    ratios = list(one_rank_a_call(attn, ROUTED_RANKS[1:], options.tokens))
-    for name in options.others:
-        full = max(layers[name].bonds)
-        ratios += one_rank_a_call(Subject(layers[name], (full // 2, full), options), [full], options.tokens)
-    print(f"device/host: median {statistics.median(ratios):.2f}, worst {max(ratios):.2f}")
-    one_rank_a_token(attn, options.routed_tokens)
+    attn = None if options.layers else Subject(ATTN, ROUTED_RANKS, options)
+    ratios = list(one_rank_a_call(attn, ROUTED_RANKS[1:], options.tokens)) if attn else []
+    for layer in read_layers(options.layers) if options.layers else other_layers():
+        full = max(layer.bonds)
+        ranks = sorted({max(full // 2, 1), full})
+        ratios += one_rank_a_call(Subject(layer, ranks, options), [full], options.tokens)
+    median, mean = statistics.median(ratios), statistics.geometric_mean(ratios)
+    print(f"device/host: median {median:.2f}, mean {mean:.2f}, worst {max(ratios):.2f}")
+    if attn:
+        one_rank_a_token(attn, options.routed_tokens)
     exit_if_wrong()
 
 

@@ -38,6 +38,7 @@ class KronBlock {
   using Second = typename Mma::Second;
   using Sums = SumOf<Second>[kTokens][kN / 2];
   static constexpr bool kEncodes = sizeof(First) == 1;
+  static constexpr bool kScales = std::is_same_v<T, __half> || Ranks::kOnDevice;
 
  public:
   __device__ explicit KronBlock(const KronParams<T, Ranks>& params)
@@ -93,7 +94,7 @@ class KronBlock {
     return index % kWarpgroupThreads;
   }
 
-  __device__ KronStore<T, kTokens, kN, Mma::kLeftFirst> store() const {
+  __device__ KronStore<T, kTokens, kN, Mma::kLeftFirst, kScales> store() const {
     return {p_.output, static_cast<int>(blockIdx.y) * kKronRows, static_cast<int>(blockIdx.z) * kN, group_, thread()};
   }
 

@@ -18,8 +18,8 @@ __host__ __device__ constexpr int largest_divisor(int count, int most) {
 }
 
 /// A 64 x kN patch for each of kTokens tokens. Sums 4 i to 4 i + 3 of a thread are rows m and m + 8, and columns
-/// 8 i + n and the next.
-template <class T, int kTokens, int kN, bool kLeftFirst>
+/// 8 i + n and the next. Without kScales, the scale is the constant 1.
+template <class T, int kTokens, int kN, bool kLeftFirst, bool kScales>
 class KronStore {
   using Sums = float[kTokens][kN / 2];
   static constexpr int kRows = kLeftFirst ? kKronRows : kN;
@@ -48,7 +48,7 @@ class KronStore {
     for (int done = 0; done < kTokens; done += kPassTokens) {
       if (done > 0) sync_warpgroup(group);
       // Or the scaled sums of every token would be made ahead of the loop, and spill.
-      if constexpr (std::is_same_v<T, __half> && kPassTokens < kTokens) scale = __shfl_sync(~0U, scale, 0);
+      if constexpr (kScales && kPassTokens < kTokens) scale = __shfl_sync(~0U, scale, 0);
 #pragma unroll
       for (int g = 0; g < kTokens; ++g) {
         if (g - g % kPassTokens == done) stage(y[g], scale, staged + g % kPassTokens * kRows * kPitch);

@@ -39,40 +39,28 @@ class Chooser {
         end_(round_up(request.begin, kPackAlignment)),
         ranks_(wanted_ranks(layer.shape, request)) {}
 
+  /// The first table must serve one rank a token. One rank a call allows more plans, such as a rebuild, and its
+  /// tables often serve both, so they come next.
   void add_rank_tables() {
-    const int64_t highest = ranks_.front();
     require(layer_.shape.full_rank() <= kMaxDeviceRank,
             "the layer has rank {}, but the limit for device-side ranks is {}", layer_.shape.full_rank(),
             kMaxDeviceRank);
-    Problem problem = at(highest);
-    problem.rank_source = RankSource::per_token;
-    SampleTimes times;
-    times.fill(1e30);
     size_t least_bytes = SIZE_MAX;
     const auto fits = [&](const PackLayout& head) {
-      least_bytes = std::min(least_bytes, table_bytes(head));
-      return table_fits(head);
+      const size_t bytes = table_bytes(head);
+      least_bytes = std::min(least_bytes, bytes);
+      return end_ + bytes <= std::min(limit_, RankTable::kMaxOffset);
     };
-    while (const auto head = most_useful_pack(problem, times, fits)) add_table(*head);
-    if (chosen_.tables.empty()) {
+    if (!add_table(RankSource::per_token, fits)) {
       fail(ErrorKind::invalid_argument,
            "device-side ranks need {} resident bytes for this layer's {} ranks, but the limit is {}: raise "
            "max_resident_bytes or declare fewer ranks",
            end_ + least_bytes, ranks_.size(), limit_);
     }
-  }
-
-  /// One rank for the whole call allows more plans, such as a rebuild. Their tables take what room is left.
-  void add_tables_for_one_rank() {
-    Problem problem = at(ranks_.front());
-    problem.rank_source = RankSource::device;
-    SampleTimes times{};
-    for (size_t i = 0; i < times.size(); ++i) {
-      problem.tokens = kSampleTokens[i];
-      times[i] = best_plan(model_, problem, chosen_.table_heads, kAnyWorkspace).predicted_us;
+    for (const RankSource source : {RankSource::device, RankSource::per_token}) {
+      while (add_table(source, fits)) {
+      }
     }
-    const auto fits = [&](const PackLayout& head) { return table_fits(head); };
-    while (const auto head = most_useful_pack(problem, times, fits)) add_table(*head);
   }
 
   /// A declared rank gets one pack before the highest gets a second. A rank that is only likely waits for the highest.
@@ -93,10 +81,9 @@ class Chooser {
     return problem;
   }
 
-  /// The pack that gains most over `times`, if any that `fits` gains enough. Lowers `times` to match.
-  std::optional<PackLayout> most_useful_pack(Problem problem, SampleTimes& times,
+  /// The pack that gains most over `before`, if any that `fits` gains enough.
+  std::optional<PackLayout> most_useful_pack(Problem problem, const SampleTimes& before,
                                              const std::function<bool(const PackLayout&)>& fits) const {
-    const SampleTimes before = times;
     std::optional<PackLayout> best;
     double best_gain = std::pow(kLeastGain, before.size());
     for_each_cut(problem, [&](const Factoring& factors) {
@@ -111,7 +98,7 @@ class Chooser {
                                       [&](const Plan& plan) { after[i] = std::min(after[i], plan.predicted_us); });
           gain *= before[i] / after[i];
         }
-        if (gain > best_gain && fits(pack)) std::tie(best, best_gain, times) = std::tuple(pack, gain, after);
+        if (gain > best_gain && fits(pack)) std::tie(best, best_gain) = std::tuple(pack, gain);
       });
     });
     return best;
@@ -159,11 +146,21 @@ class Chooser {
     return bytes;
   }
 
-  [[nodiscard]] bool table_fits(const PackLayout& head) const {
-    return end_ + table_bytes(head) <= std::min(limit_, RankTable::kMaxOffset);
+  bool add_table(RankSource source, const std::function<bool(const PackLayout&)>& fits) {
+    Problem problem = at(ranks_.front());
+    problem.rank_source = source;
+    SampleTimes times{};
+    for (size_t i = 0; i < times.size(); ++i) {
+      problem.tokens = kSampleTokens[i];
+      times[i] =
+          chosen_.tables.empty() ? 1e30 : best_plan(model_, problem, chosen_.table_heads, kAnyWorkspace).predicted_us;
+    }
+    const auto head = most_useful_pack(problem, times, fits);
+    if (head) append_table(*head);
+    return head.has_value();
   }
 
-  void add_table(const PackLayout& head) {
+  void append_table(const PackLayout& head) {
     chosen_.table_heads.push_back({head, end_});
     RankTable& table = chosen_.tables.emplace_back();
     table.full_rank = static_cast<int>(layer_.shape.full_rank());
@@ -187,10 +184,8 @@ class Chooser {
 
 Residency choose_residency(const CostModel& model, const Problem& layer, const ResidencyRequest& request) {
   Chooser chooser(model, layer, request);
-  const bool has_tables = request.for_device_ranks && model.needs_rank_tables();
-  if (has_tables) chooser.add_rank_tables();
+  if (request.for_device_ranks && model.needs_rank_tables()) chooser.add_rank_tables();
   chooser.add_packs(!request.declared.empty() || request.for_device_ranks);
-  if (has_tables) chooser.add_tables_for_one_rank();
   return chooser.take();
 }
 
