@@ -126,7 +126,8 @@ class Chooser {
     end_ = round_up(end_ + pack.bytes, kPackAlignment);
   }
 
-  /// `head` and the packs of the same arrangement that the lower ranks need, highest first.
+  /// `head` and the packs of the same arrangement that the lower ranks need, highest first. One with an 8-bit
+  /// copy is padded differently.
   [[nodiscard]] std::vector<PackLayout> packs_like(const PackLayout& head) const {
     std::vector<PackLayout> packs{head};
     for (const int64_t rank : ranks_) {

@@ -152,6 +152,17 @@ TEST_P(DeviceRank, EveryKronKernelTakesItsRank) {
   EXPECT_GT(checked, 4);
 }
 
+/// A pack with an 8-bit copy pads these 48 columns further than one without.
+TEST_P(DeviceRank, AllowingEightBitsChangesNoRank) {
+  std::mt19937 random(6);
+  const Sizes declared{2, 4, 8};
+  const TestLayer source(random, shape_of({8, 8, 48}, {8, 8, 64}, {8, 8}), DType::bf16);
+  for (const Format compute : {Format::fp8_e4m3, Format::int8}) {
+    const Layer layer = source.prepare({.device = GetParam(), .device_ranks = true, .compute = compute}, declared);
+    check(random, source, layer, declared, RankSource::per_token, 9, {2, 4, 8, 8, 4, 2, 2, 4, 8});
+  }
+}
+
 /// Blocks then go through their tokens in several windows, and decode needs several launches.
 TEST_P(DeviceRank, ManyTokensGetTheirRanks) {
   std::mt19937 random(2);
